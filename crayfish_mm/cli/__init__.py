@@ -1,0 +1,54 @@
+"""The `crayfish` command: arguments and printing only. Heavy imports happen inside each command."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
+from importlib import import_module
+
+from crayfish_mm import __version__
+from crayfish_mm.errors import CrayfishError, suggest
+
+# Each module has `add_to(commands)`, which adds its parser with a default `run(args)`. `run` prints for people, and
+# returns the document that `--json` prints instead.
+_COMMANDS = ("data",)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    as_json = getattr(args, "json", False)
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            document = args.run(args)
+    except (CrayfishError, OSError) as error:
+        print(f"crayfish: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    if as_json:
+        print(json.dumps(document, indent=2))
+    return 0
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="crayfish", description="Segment crayfish parts and sex crayfish.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        import_module(f"{__name__}.{name}").add_to(commands)
+    for each in _parsers(parser):
+        each.allow_abbrev = False
+        each.set_defaults(options=[option for action in each._actions for option in action.option_strings])
+    args, unknown = parser.parse_known_args(argv)
+    if unknown:
+        parser.exit(2, f"crayfish: error: unknown argument {unknown[0]!r}. {suggest(unknown[0], args.options)}\n")
+    return args
+
+
+def _parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    yield parser
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for child in action.choices.values():
+                yield from _parsers(child)

@@ -1,0 +1,1 @@
+"""Everything that a prediction needs except the network. Nothing here imports torch."""

@@ -1,0 +1,61 @@
+"""Outlines, and the one way they become pixels: COCO's.
+
+Coordinates are continuous (x, y): pixel (i, j) covers [i, i + 1) x [j, j + 1).
+"""
+
+from collections.abc import Sequence
+from typing import TypeAlias, TypedDict
+
+import contourpy
+import numpy as np
+from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
+
+Ring: TypeAlias = NDArray[np.floating]
+"""(n, 2) vertices, n >= 3, implicitly closed."""
+
+Piece: TypeAlias = Sequence[Ring]
+"""One connected region: its outer ring, then a ring for each hole."""
+
+
+class Rle(TypedDict):
+    """A mask in COCO's compressed run-length form. `size` is [height, width]."""
+
+    size: list[int]
+    counts: str
+
+
+def pieces_to_rle(pieces: Sequence[Piece], height: int, width: int) -> Rle:
+    """The union of `pieces`, with the pixels that pycocotools gives a polygon."""
+    if not pieces:
+        return runs_to_rle([height * width], height, width)
+    polygons = [bridged(piece).ravel().tolist() for piece in pieces]
+    merged = coco_mask.merge(coco_mask.frPyObjects(polygons, height, width))
+    return {"size": [height, width], "counts": merged["counts"].decode("ascii")}
+
+
+def runs_to_rle(runs: Sequence[int] | NDArray[np.integer], height: int, width: int) -> Rle:
+    """Compress column-major run lengths, of which the first counts zeros."""
+    packed = coco_mask.frPyObjects({"size": [height, width], "counts": runs}, height, width)
+    return {"size": [height, width], "counts": packed["counts"].decode("ascii")}
+
+
+def bridged(piece: Piece) -> Ring:
+    """One ring that fills like `piece`: it walks to each hole and back along the same line, which has no area."""
+    outer, *holes = piece
+    if not holes:
+        return outer
+    return np.concatenate([outer, outer[:1], *(part for hole in holes for part in (hole, hole[:1], outer[:1]))])
+
+
+def trace(field: NDArray[np.floating], level: float) -> list[Piece]:
+    """Outline where a (height, width) field, sampled at pixel centres, exceeds `level`, to a fraction of a pixel.
+
+    The border is repeated outwards, so a region that touches it ends half a pixel beyond the field.
+    """
+    generator = contourpy.contour_generator(z=np.pad(field, 1, mode="edge"), fill_type="OuterOffset")
+    points, offsets = generator.filled(level, np.inf)
+    return [
+        [ring[:-1] - 0.5 for ring in np.split(vertices, starts[1:-1])]
+        for vertices, starts in zip(points, offsets, strict=True)
+    ]
