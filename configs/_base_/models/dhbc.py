@@ -1,0 +1,6 @@
+_base_ = "yolo11_seg.py"
+
+model = dict(
+    backbone=dict(type="DHGNetV2", preset="text"),
+    neck=dict(type="BiFPN", upsample=dict(type="CARAFE")),
+)

@@ -1,0 +1,95 @@
+"""What every detector shares: MMDetection's `loss` and `predict`, around a `forward` that gives plain tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmcv.cnn import fuse_conv_bn
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from crayfish_mm.registry import MODELS, Spec, build
+from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.preprocess import Frame, Resize
+
+
+class Detector(nn.Module):
+    """Takes images (batch, 3, height, width) of RGB values from 0 to 255, of any dtype.
+
+    A subclass adds its heads and defines three methods. `raw(images)` is the network alone, with the same shapes at
+    every step. `raw_loss` and `decode` turn those tensors into losses and into `runtime.postprocess.Outputs`.
+    """
+
+    resize: Resize = "letterbox"
+    nms_iou: float | None = None
+    has_masks = False
+    pixel_gain: Tensor
+    pixel_offset: Tensor
+
+    def __init__(self, backbone: Spec, neck: Spec, **derived: Any) -> None:
+        super().__init__()
+        self.backbone = build(MODELS, backbone, **derived)
+        shapes = {"in_channels": self.backbone.out_channels, "in_strides": self.backbone.strides}
+        self.neck = build(MODELS, neck, **shapes, **derived)
+        mean = torch.tensor(getattr(self.backbone, "mean", (0.0, 0.0, 0.0))).view(3, 1, 1)
+        std = torch.tensor(getattr(self.backbone, "std", (1.0, 1.0, 1.0))).view(3, 1, 1)
+        self.register_buffer("pixel_gain", 1 / (255 * std))
+        self.register_buffer("pixel_offset", -mean / std)
+
+    def extract_feat(self, images: Tensor) -> list[Tensor]:
+        return self.neck(self.backbone(images.float() * self.pixel_gain + self.pixel_offset))
+
+    def raw(self, images: Tensor) -> tuple[Tensor, ...]:
+        raise NotImplementedError
+
+    def raw_loss(
+        self, raw: Sequence[Tensor], input_shape: Sequence[int], samples: Sequence[DetDataSample]
+    ) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def decode(self, raw: Sequence[Tensor], input_shape: Sequence[int]) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return self.decode(self.raw(images), images.shape[2:])
+
+    def loss(self, batch_inputs: Tensor, batch_data_samples: Sequence[DetDataSample]) -> dict[str, Tensor]:
+        return self.raw_loss(self.raw(batch_inputs), batch_inputs.shape[2:], batch_data_samples)
+
+    @torch.no_grad()
+    def outputs(self, images: Tensor) -> list[Outputs]:
+        """`forward`, as arrays for each image."""
+        arrays = {name: tensor.float().cpu().numpy() for name, tensor in self(images).items()}
+        return [{name: array[index] for name, array in arrays.items()} for index in range(len(images))]
+
+    def predict(
+        self, batch_inputs: Tensor, batch_data_samples: Sequence[DetDataSample], conf: float = 0.001, max_det: int = 300
+    ) -> Sequence[DetDataSample]:
+        """Fill in each sample's `pred_instances`, at its `ori_shape`. `masks` is a list of COCO RLEs."""
+        for sample, outputs in zip(batch_data_samples, self.outputs(batch_inputs), strict=True):
+            frame = Frame(*sample.ori_shape[::-1], *sample.img_shape[::-1])
+            found = postprocess(outputs, frame, (), conf, max_det, self.nms_iou)
+            bboxes, scores, labels = map(torch.from_numpy, (found.boxes, found.scores, found.class_ids))
+            masks = {"masks": found.rles} if self.has_masks else {}
+            sample.pred_instances = InstanceData(bboxes=bboxes, scores=scores, labels=labels, **masks)
+        return batch_data_samples
+
+    def deploy(self) -> "Detector":
+        """Make this model quicker to predict with and unfit to train: fold BN, and merge blocks that can `merge_branches`."""
+        fuse_conv_bn(self.eval())
+        for module in list(self.modules()):
+            if merge := getattr(module, "merge_branches", None):
+                merge()
+        return channels_last(self).requires_grad_(False)
+
+
+def channels_last(detector: Detector) -> Detector:
+    for parameter in detector.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
+    return detector
+
+
+def build_detector(spec: Spec, num_classes: int) -> Detector:
+    return channels_last(build(MODELS, spec, num_classes=num_classes))

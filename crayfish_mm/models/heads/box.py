@@ -1,0 +1,92 @@
+"""YOLO11's anchor-free head: class scores, and each box side as a distribution over distances (Li et al., 2020)."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from crayfish_mm.models.heads.assigner import Assignment
+from crayfish_mm.models.heads.points import per_point, point_grid
+from crayfish_mm.models.layers.conv import Conv, depthwise
+from crayfish_mm.models.targets import Targets
+from crayfish_mm.registry import MODELS, Spec, build
+
+_BINS = 16
+
+
+@MODELS.register_module()
+class YOLOBoxHead(nn.Module):
+    """`box_prior` is the distance, in cells, at which the sides start; None starts all bins level, at 7.5 cells."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        in_channels: Sequence[int],
+        strides: Sequence[int],
+        assigner: Spec,
+        loss_cls: Spec,
+        loss_box: Spec,
+        loss_dfl: Spec,
+        box_prior: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.strides = strides
+        self.assigner = build(MODELS, assigner)
+        self.loss_cls, self.loss_box, self.loss_dfl = (build(MODELS, loss) for loss in (loss_cls, loss_box, loss_dfl))
+        box_width, class_width = max(4 * _BINS, in_channels[0] // 4), max(in_channels[0], min(num_classes, 100))
+        # Logits that fall by this much per bin give a geometric distribution whose mean is `box_prior`.
+        slope = 0.0 if box_prior is None else math.log(1 + 1 / box_prior)
+        self.sides, self.classes = nn.ModuleList(), nn.ModuleList()
+        for channels, stride in zip(in_channels, strides, strict=True):
+            sides, classes = nn.Conv2d(box_width, 4 * _BINS, 1), nn.Conv2d(class_width, num_classes, 1)
+            sides.bias = nn.Parameter(1 - slope * torch.arange(_BINS).repeat(4))
+            classes.bias = nn.Parameter(torch.full((num_classes,), math.log(5 / num_classes / (640 / stride) ** 2)))
+            self.sides.append(nn.Sequential(Conv(channels, box_width, 3), Conv(box_width, box_width, 3), sides))
+            first = depthwise(channels, 3), Conv(channels, class_width)
+            self.classes.append(
+                nn.Sequential(*first, depthwise(class_width, 3), Conv(class_width, class_width), classes)
+            )
+
+    def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Class logits (batch, points, classes), and logits of left, top, right and bottom (batch, points, 4, bins)."""
+        return per_point(self.classes, maps), per_point(self.sides, maps).unflatten(-1, (4, _BINS))
+
+    def boxes(self, sides: Tensor, input_shape: Sequence[int]) -> Tensor:
+        """(batch, points, 4) xyxy in input pixels."""
+        return _decode(sides, *point_grid(input_shape[0], input_shape[1], self.strides, sides.device))
+
+    def loss(
+        self, logits: Tensor, sides: Tensor, input_shape: Sequence[int], targets: Targets
+    ) -> tuple[dict[str, Tensor], Assignment]:
+        logits = logits.float()
+        centres, strides = point_grid(input_shape[0], input_shape[1], self.strides, sides.device)
+        assigned = self.assigner(logits, _decode(sides.detach(), centres, strides), centres, targets)
+        slots = assigned.points.shape[1]
+        points, quality = assigned.points.flatten(), assigned.quality.flatten()
+        total = quality.sum().clamp(min=1)
+
+        classes = logits.shape[-1]
+        wanted = logits.new_zeros(logits.numel())
+        wanted.index_add_(0, (assigned.points * classes + targets.labels[:, None]).flatten(), quality)
+
+        # Only the chosen points are decoded again with gradients.
+        sides = sides.flatten(0, 1).index_select(0, points).float()
+        centres, strides = centres[points % len(centres)], strides[points % len(strides)]
+        boxes = targets.boxes.repeat_interleave(slots, 0)
+        distances = (torch.cat([centres - boxes[:, :2], boxes[:, 2:] - centres], 1) / strides).clamp(0, _BINS - 1.01)
+        losses = {
+            "loss_cls": self.loss_cls(logits.view(-1, classes), wanted.view(-1, classes), avg_factor=total),
+            "loss_box": self.loss_box(_decode(sides, centres, strides), boxes, quality, avg_factor=total),
+            "loss_dfl": self.loss_dfl(
+                sides.view(-1, _BINS), distances.flatten(), quality.repeat_interleave(4), avg_factor=4 * total
+            ),
+        }
+        return losses, assigned
+
+
+def _decode(sides: Tensor, centres: Tensor, strides: Tensor) -> Tensor:
+    """Boxes from the expected distance to each side, in float32 whatever the network ran in."""
+    bins = torch.arange(_BINS, dtype=torch.float32, device=sides.device)
+    distances = (sides.float().softmax(-1) * bins).sum(-1) * strides
+    return torch.cat([centres - distances[..., :2], centres + distances[..., 2:]], -1)

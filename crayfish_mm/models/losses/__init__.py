@@ -1,0 +1,5 @@
+"""Losses that MMDetection lacks. Its own are named in configs as `mmdet.CrossEntropyLoss` and so on."""
+
+from crayfish_mm.models.losses import ciou, mask
+
+__all__ = ["ciou", "mask"]

@@ -1,0 +1,44 @@
+"""What a model file says about itself."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.preprocess import Resize
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """Plain values only. Normalisation is part of the network, which takes RGB values from 0 to 255.
+
+    Attributes:
+        nms_iou: None for a model that needs no NMS.
+        threshold: The score with the best F1 on the validation images.
+        config: The resolved config of the run.
+        split: The names of the run's images, by split, so that scoring the model anywhere uses the same ones.
+    """
+
+    classes: list[str]
+    img_size: int
+    resize: Resize
+    nms_iou: float | None
+    threshold: float
+    config: dict[str, Any]
+    split: dict[str, list[str]]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **asdict(self)}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], origin: Path) -> "ModelCard":
+        values = dict(stored)
+        if (version := values.pop("format_version", None)) != FORMAT_VERSION:
+            raise CrayfishError(
+                f"{origin}: format version {version}, but this release reads version {FORMAT_VERSION}; "
+                "upgrade crayfish_mm"
+            )
+        return cls(**values)

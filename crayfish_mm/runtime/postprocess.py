@@ -1,0 +1,58 @@
+"""From a network's outputs to instances: the same for evaluation and prediction."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.runtime.masks import BoxMask
+from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.results import Result
+
+Outputs = Mapping[str, NDArray[np.float32]]
+"""A network's answer for one image.
+
+`boxes` (n, 4) are x1, y1, x2, y2 in input pixels and `scores` (n, classes) are probabilities. A model with masks adds
+`coefficients` (n, k) and `prototypes` (height / 4, width / 4, k).
+"""
+
+_MAX_CANDIDATES = 30_000
+
+
+def postprocess(
+    outputs: Outputs, frame: Frame, classes: Sequence[str], conf: float, max_det: int, nms_iou: float | None
+) -> Result:
+    """Keep the best `max_det` (point, class) pairs that score `conf` or more. `nms_iou` is None for a DETR."""
+    points, class_ids = np.nonzero(outputs["scores"] >= conf)
+    scores = outputs["scores"][points, class_ids]
+    order = np.argsort(-scores, kind="stable")[:_MAX_CANDIDATES]
+    boxes = outputs["boxes"][points[order]] / np.array(frame.scale * 2, np.float32)
+    boxes = np.clip(boxes, 0, np.array((frame.width, frame.height) * 2, np.float32))
+    in_picture = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    order, boxes = order[in_picture], boxes[in_picture]
+
+    kept = slice(max_det) if nms_iou is None else _suppress(boxes, class_ids[order], nms_iou, max_det)
+    order, boxes = order[kept], boxes[kept]
+    masks = None
+    if "prototypes" in outputs:
+        masks = [
+            BoxMask(outputs["prototypes"], outputs["coefficients"][point], box, frame)
+            for point, box in zip(points[order], boxes.tolist(), strict=True)
+        ]
+    return Result(frame.width, frame.height, classes, boxes, scores[order], class_ids[order], masks)
+
+
+def _suppress(boxes: NDArray[np.float32], class_ids: NDArray[np.int64], iou: float, limit: int) -> NDArray[np.intp]:
+    """The first `limit` survivors of per-class NMS over boxes sorted by falling score.
+
+    Whether a box survives depends only on those before it, so the search widens only until it has enough.
+    """
+    xywh = np.concatenate([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], axis=1).astype(np.float64)
+    count = 4 * limit
+    while True:
+        rank = np.arange(len(xywh[:count]), 0, -1, dtype=np.float32)
+        kept = cv2.dnn.NMSBoxesBatched(xywh[:count], rank, class_ids[:count].astype(np.int32), 0, iou)  # type: ignore[arg-type]
+        if len(kept) >= limit or count >= len(boxes):
+            return np.asarray(kept, np.intp)[:limit]
+        count *= 3

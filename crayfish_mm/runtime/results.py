@@ -1,0 +1,61 @@
+"""What a model found in one image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.runtime.masks import BoxMask
+from crayfish_mm.runtime.shapes import Piece, Ring, Rle
+
+
+@dataclass(frozen=True)
+class Result:
+    """Instances by falling score, in pixels of the upright original.
+
+    Attributes:
+        boxes: (n, 4) x1, y1, x2, y2.
+        masks: None from a model that finds boxes only.
+    """
+
+    width: int
+    height: int
+    classes: Sequence[str]
+    boxes: NDArray[np.float32]
+    scores: NDArray[np.float32]
+    class_ids: NDArray[np.int64]
+    masks: Sequence[BoxMask] | None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.classes[index] for index in self.class_ids]
+
+    @cached_property
+    def rles(self) -> list[Rle | None]:
+        """Each mask at the original size, as COCO RLE; None where the model has no masks."""
+        return [None] * len(self) if self.masks is None else [mask.rle() for mask in self.masks]
+
+    @cached_property
+    def pieces(self) -> list[list[Piece]]:
+        """Each mask's connected regions, each an outer ring and then its holes."""
+        return [[] for _ in self.scores] if self.masks is None else [mask.pieces() for mask in self.masks]
+
+    @property
+    def polygons(self) -> list[list[Ring]]:
+        """Each mask's (n, 2) rings, holes included: a point is inside when an odd number of them surround it."""
+        return [[ring for piece in pieces for ring in piece] for pieces in self.pieces]
+
+    def to_dict(self) -> dict[str, Any]:
+        instances = [
+            {"label": label, "score": round(score, 5), "box": [round(edge, 2) for edge in box], "mask": rle}
+            for label, score, box, rle in zip(
+                self.labels, self.scores.tolist(), self.boxes.tolist(), self.rles, strict=True
+            )
+        ]
+        return {"width": self.width, "height": self.height, "instances": instances}
