@@ -1,13 +1,18 @@
 """The one image decoder, for training, evaluation and prediction."""
 
 import io
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
+import pi_heif
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import replacing
@@ -17,7 +22,28 @@ Pixels: TypeAlias = NDArray[np.uint8]
 
 ImageSource: TypeAlias = Path | bytes
 
-IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+)
+MAX_PIXELS = 250_000_000  # The largest phone sensors have 200 million.
+MAX_FILE_BYTES = 512 * 2**20
+
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_NOT_DATA = ("__MACOSX", "@eaDir", "x-anylabeling-exif-backup")
+
+pi_heif.register_heif_opener()
+# Pillow's own limit is below a phone's. It warns past the limit and raises past twice that; `open_image` refuses both.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 @dataclass(frozen=True)
@@ -29,13 +55,44 @@ class Photo:
     height: int
 
 
+class ImageError(CrayfishError):
+    """An image that cannot be decoded. `reason` is the message without the file's name."""
+
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
 def read_image(source: ImageSource, long_side: int | None = None) -> Photo:
     """Decode and turn upright. With `long_side`, a JPEG is decoded at the smallest size that is at least that long."""
+    with open_image(source) as image:
+        return from_pil(image, long_side)
+
+
+@contextmanager
+def open_image(source: ImageSource) -> Iterator[Image.Image]:
+    """The first frame, not yet decoded. A failure to decode it within the block is an `ImageError` too."""
+    too_many = f"more than the limit of {MAX_PIXELS:,} pixels"
     try:
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
-            return from_pil(image, long_side)
-    except OSError as error:
-        raise CrayfishError(f"{source if isinstance(source, Path) else 'embedded image'}: {error}") from error
+        if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MAX_FILE_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ValueError(f"{image.width}x{image.height} is {too_many}")
+            yield image
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
+        reasons = {
+            UnidentifiedImageError: f"not a readable image ({', '.join(_FORMATS)})",
+            Image.DecompressionBombError: too_many,
+        }
+        reason = reasons.get(type(error)) or getattr(error, "strerror", None) or str(error)
+        raise ImageError(f"{source if isinstance(source, Path) else 'embedded image'}: {reason}", reason) from error
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8. Ask before decoding: Pillow drops a TIFF's as it applies it."""
+    value = image.getexif().get(ExifTags.Base.Orientation)
+    return int(value) if value in _TURNS else 1
 
 
 def from_pil(image: Image.Image, long_side: int | None = None) -> Photo:
@@ -43,14 +100,42 @@ def from_pil(image: Image.Image, long_side: int | None = None) -> Photo:
     if long_side:
         ratio = long_side / max(width, height)
         image.draft("RGB", (max(int(width * ratio), 1), max(int(height * ratio), 1)))
-    if image.getexif().get(0x0112, 1) in (5, 6, 7, 8):
+    image.load()
+    orientation, rgb = orientation_of(image), _to_rgb(image)
+    if orientation > 4:
         width, height = height, width
-    return Photo(np.asarray(ImageOps.exif_transpose(image).convert("RGB")), width, height)
+    return Photo(np.asarray(rgb.transpose(_TURNS[orientation]) if orientation > 1 else rgb), width, height)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips 16-bit grey to white, and shows whatever lies under transparent pixels."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        white = 65535 if image.mode.startswith("I;16") else next(v for v in (1, 255, np.inf) if values.max() <= v)
+        image = Image.fromarray((values * (255 / min(white, 65535))).round().clip(0, 255).astype(np.uint8))
+    elif image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def find_files(folder: Path) -> list[Path]:
+    """Every file at or below `folder`, sorted. Links are followed once; hidden files and tools' backups are not."""
+    found: list[Path] = []
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        place = Path(parent)
+        if (real := place.resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in _NOT_DATA)
+        found += (place / name for name in names if not name.startswith("."))
+    return sorted(found)
 
 
 def find_images(folder: Path) -> list[Path]:
     """Every image at or below `folder`, sorted."""
-    return sorted(path for path in folder.rglob("*") if path.suffix.lower() in IMAGE_SUFFIXES)
+    return [path for path in find_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def write_jpeg(path: Path, pixels: Pixels) -> None:

@@ -1,0 +1,91 @@
+"""The check as one HTML file that needs nothing else, with overlays of the records that training would get."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from crayfish_mm.data.check import REFERENCE_SIDE, class_sizes
+from crayfish_mm.data.records import LEVELS, Dataset, Problem, Record
+from crayfish_mm.data.thumbnails import cache_key, in_threads
+from crayfish_mm.runtime.draw import class_colour, draw_instances
+from crayfish_mm.runtime.files import cache_folder, replacing
+from crayfish_mm.runtime.images import Photo, read_image
+
+_PICTURE_SIDE = 720
+_MOST_ROWS = 500
+_BIN_EDGES = np.geomspace(2, 512, 33)
+
+
+def default_page(data: Path) -> Path:
+    """One page in the cache folder for each data set."""
+    data = data.resolve()
+    return cache_folder("checks") / f"{data.stem[:40]}-{cache_key(bytes(data))[:8]}.html"
+
+
+def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictures: int) -> None:
+    """`document` is `describe_dataset`'s. At most `pictures` images are drawn."""
+    findings: dict[str | None, list[Problem]] = defaultdict(list)
+    for problem in dataset.problems:
+        findings[problem.image].append(problem)
+    shown = _chosen(dataset, pictures)
+    overlays = in_threads(lambda record: _overlay(record, dataset.classes, findings.get(record.name, ())), shown)
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    text = environment.get_template("page.html").render(
+        document,
+        title=dataset.root.name,
+        levels={level: sum(problem.level == level for problem in dataset.problems) for level in LEVELS},
+        kinds=dataset.problems_by_kind(),
+        most_rows=_MOST_ROWS,
+        colours={name: "#{:02x}{:02x}{:02x}".format(*class_colour(i)) for i, name in enumerate(dataset.classes)},
+        histograms={name: _histogram(values) for name, values in class_sizes(dataset).items()},
+        reference_side=REFERENCE_SIDE,
+        pictures=[(each, overlay, findings[each.name]) for each, overlay in zip(shown, overlays, strict=True)],
+        anchors={record.name: number for number, record in enumerate(shown)},
+    )
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _chosen(dataset: Dataset, most: int) -> list[Record]:
+    """Images with findings, taking each kind in turn, and then an even spread. A quarter are kept for the spread."""
+    records = {record.name: record for record in dataset.records}
+    by_kind = [[each.image for each in found if each.image in records] for found in dataset.problems_by_kind().values()]
+    flagged = list(dict.fromkeys(name for turn in zip_longest(*by_kind) for name in turn if name))[: most - most // 4]
+    others = sorted(records.keys() - set(flagged))
+    spread = np.linspace(0, len(others) - 1, min(most - len(flagged), len(others))).round().astype(int)
+    return [records[name] for name in [*flagged, *(others[index] for index in spread)]]
+
+
+def _overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem]) -> str:
+    """Base64 JPEG. The instances that findings speak of are tagged with their place in the file."""
+    image = Image.fromarray(read_image(record.source, _PICTURE_SIDE).pixels)
+    scale = _PICTURE_SIDE / max(image.size)
+    image = image.resize([max(round(side * scale), 1) for side in image.size], Image.Resampling.BILINEAR)
+    spoken_of = {problem.shape for problem in findings if problem.level != "note"}
+    labels = [f"{each.label or 'region'} (ignored)" if each.crowd else str(each.label) for each in record.instances]
+    pixels = draw_instances(
+        Photo(np.asarray(image), record.width, record.height),
+        labels,
+        [each.box for each in record.instances],
+        [each.pieces if each.outlined else [] for each in record.instances],
+        classes=classes,
+        captions=[f"{each.label}: {each.where}" if each.where in spoken_of else "" for each in record.instances],
+    )
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=82)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _histogram(sizes: Sequence[float]) -> list[float]:
+    """Bar heights from 0 to 1."""
+    counts, _ = np.histogram(np.clip(sizes, _BIN_EDGES[0], _BIN_EDGES[-1]), _BIN_EDGES)
+    return (counts / counts.max()).round(3).tolist()

@@ -1,0 +1,151 @@
+"""Writing a data set as COCO, YOLO or LabelMe, and saying what the target cannot hold."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import yaml
+from PIL import Image
+
+from crayfish_mm.data.formats.coco import coco_document
+from crayfish_mm.data.formats.folder import split_named
+from crayfish_mm.data.formats.labelme import write_labelme
+from crayfish_mm.data.formats.yolo import yolo_rows
+from crayfish_mm.data.records import Dataset, Instance, Record
+from crayfish_mm.data.thumbnails import in_threads
+from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.runtime.files import write_json
+from crayfish_mm.runtime.images import from_pil, open_image, orientation_of
+
+_LAYOUT_FOLDERS = ("..", "images", "jpegimages")
+_SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg"),
+    "MPO": (".jpg", ".jpeg"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "WEBP": (".webp",),
+}
+_REWRITTEN = "images were saved again, upright and as 8-bit JPEG or PNG, since tools disagree on their originals"
+
+
+def convert_dataset(dataset: Dataset, to: str, out: Path) -> dict[str, int]:
+    """Write labels and copies of the images into a new or empty folder, all or nothing.
+
+    Returns:
+        Each thing that was lost or changed, and how many times.
+    """
+    if to not in _WRITERS:
+        raise CrayfishError(f"cannot convert to {to!r}. {suggest(to, _WRITERS)}")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise CrayfishError(f"{out}: is not empty. Give a new folder, so that no labels are overwritten.")
+    out.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=out) as temporary:
+        root = Path(temporary)
+        stems = list(_unique_stems(dataset))
+        folders = [root / _image_folder(to, record) for record in dataset.records]
+        copied = in_threads(lambda job: _copy_image(*job), zip(dataset.records, folders, stems, strict=True))
+        _WRITERS[to](replace(dataset, records=[record for record, _ in copied]), root)
+        for child in root.iterdir():
+            child.rename(out / child.name)
+    renamed = sum(PurePosixPath(s).name != Path(r.name).stem for s, r in zip(stems, dataset.records, strict=True))
+    changes = {_REWRITTEN: sum(again for _, again in copied), "images were renamed, as names clashed": renamed}
+    return {what: number for what, number in (_losses(dataset, to) | changes).items() if number}
+
+
+def _unique_stems(dataset: Dataset) -> Iterator[str]:
+    """Each image's path without its suffix and the old layout's folders. The lab's own folders stay."""
+    taken = set()
+    for record in dataset.records:
+        *folders, stem = PurePosixPath(record.name).with_suffix("").parts
+        own = [folder for folder in folders if folder.lower() not in _LAYOUT_FOLDERS and not split_named([folder])]
+        name = plain = "/".join([*own, stem])
+        number = 1
+        while name.casefold() in taken:
+            name = f"{plain}-{(number := number + 1)}"
+        taken.add(name.casefold())
+        yield name
+
+
+def _image_folder(to: str, record: Record) -> str:
+    split = record.split or ""
+    return {"coco": "images", "yolo": f"images/{split or 'all'}", "labelme": split}[to]
+
+
+def _copy_image(record: Record, folder: Path, stem: str) -> tuple[Record, bool]:
+    """The record as it is in the new folder, and whether its image had to be encoded again."""
+    suffix = PurePosixPath(record.name).suffix
+    with open_image(record.source) as image:
+        usual = _SUFFIXES.get(image.format or "", ())
+        as_it_is = bool(usual) and orientation_of(image) == 1 and image.mode in ("RGB", "L")
+        if not (as_it_is and suffix.lower() in usual):
+            suffix = usual[0] if as_it_is else ".jpg" if image.format in ("JPEG", "MPO", "HEIF") else ".png"
+        target = folder / (stem + suffix)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        pixels = None if as_it_is else from_pil(image).pixels
+    if pixels is not None:
+        Image.fromarray(pixels).save(target, quality=95)
+    elif isinstance(record.source, Path):
+        shutil.copyfile(record.source, target)
+    else:
+        target.write_bytes(record.source)
+    return replace(record, name=stem + suffix, source=target), not as_it_is
+
+
+def _write_coco(dataset: Dataset, root: Path) -> None:
+    splits = dataset.by_split()
+    for split, records in splits.items():
+        name = split or ("unsplit" if len(splits) > 1 else "all")
+        write_json(root / "annotations" / f"{name}.json", coco_document(dataset, records), indent=None)
+
+
+def _write_yolo(dataset: Dataset, root: Path) -> None:
+    polygons = _has_outlines(dataset)
+    for record in dataset.records:
+        path = (root / "labels" / (record.split or "all") / record.name).with_suffix(".txt")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(f"{row}\n" for row in yolo_rows(record, dataset.classes, polygons)), encoding="utf-8")
+    splits = {split: f"images/{split}" for split in dataset.by_split() if split}
+    description = {**splits, "names": dict(enumerate(dataset.classes))}
+    (root / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), encoding="utf-8")
+
+
+def _write_labelme(dataset: Dataset, root: Path) -> None:
+    for record in dataset.records:
+        write_labelme(record, (root / (record.split or "") / record.name).with_suffix(".json"))
+
+
+_WRITERS = {"coco": _write_coco, "yolo": _write_yolo, "labelme": _write_labelme}
+
+
+def _has_outlines(dataset: Dataset) -> bool:
+    return any(each.outlined and not each.crowd for record in dataset.records for each in record.instances)
+
+
+def _losses(dataset: Dataset, to: str) -> dict[str, int]:
+    def count(test: Callable[[Instance], object], crowd: bool = False) -> int:
+        return sum(bool(test(each)) for record in dataset.records for each in record.instances if each.crowd == crowd)
+
+    animals = {"instances lost the number of their animal": count(lambda each: each.animal is not None)}
+    if to == "coco":
+        ignored = "regions ignored for every class became crowds of a category __ignore__, which only this tool honours"
+        return animals | {ignored: count(lambda each: each.label is None, crowd=True)}
+    if to == "labelme":
+        crowds = "crowd regions became shapes marked `difficult`, which LabelMe shows as ordinary ones"
+        return {
+            crowds: count(lambda each: each.label, crowd=True),
+            "classes without instances were lost, as LabelMe has no class list": [*dataset.count().values()].count(0),
+        }
+    joined = "joined to the outline by a line without area, since a YOLO row is one polygon; other tools may"
+    return animals | {
+        "crowd and ignored regions were left out, so they now count as background": count(bool, crowd=True),
+        f"instances in pieces were {joined} draw it": count(lambda each: each.pieces[1:]),
+        f"instances had holes {joined} fill them": count(lambda each: any(piece[1:] for piece in each.pieces)),
+        "boxes became four-cornered polygons, to match the other rows": _has_outlines(dataset)
+        and count(lambda each: not each.outlined),
+        "instances lost their score": count(lambda each: each.score is not None),
+        "images are in no split, and so not in data.yaml; convert with a saved split to train on them": len(
+            dataset.by_split().get(None, ())
+        ),
+    }

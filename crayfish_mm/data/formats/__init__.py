@@ -1,0 +1,112 @@
+"""Reading a folder of labels as it is. Each format's module makes sheets, and one path turns those into records."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+
+from crayfish_mm.data.formats import coco, labelme, visdrone, voc, yolo
+from crayfish_mm.data.formats.assemble import assemble
+from crayfish_mm.data.formats.classes import class_key, name_classes
+from crayfish_mm.data.formats.folder import Folder
+from crayfish_mm.data.formats.options import ReadOptions
+from crayfish_mm.data.formats.sheets import Labels, Sheet
+from crayfish_mm.data.records import Dataset
+from crayfish_mm.errors import CrayfishError
+
+__all__ = ["ReadOptions", "class_key", "read_dataset", "scan_dataset"]
+
+_DEFAULTS = ReadOptions()
+
+
+def read_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None) -> Dataset:
+    """Read a folder or label file, and refuse it if anything in it would make training or scoring wrong.
+
+    Args:
+        classes: A trained model's list. Labels map to it by name, and any other label is an error.
+    """
+    dataset = scan_dataset(path, options, classes)
+    if errors := [problem for problem in dataset.problems if problem.level == "error"]:
+        more = f"It is the first of {len(errors):,} errors" if errors[1:] else "It is the only error"
+        raise CrayfishError(f"{errors[0]}\n{more} in {path}; `crayfish data check {path}` shows every finding.")
+    return dataset
+
+
+def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None) -> Dataset:
+    """Like `read_dataset`, but errors are listed in `problems` and whatever can be read is returned."""
+    if not path.exists():
+        raise CrayfishError(f"{path}: no such file or folder")
+    fixed = options.classes if classes is None else classes
+    name, labels = _best_format(Folder(path), options.format, options.classes or classes)
+    _add_unlabelled(labels, options)
+    _exclude(labels, options.exclude)
+    names = name_classes(labels, options.aliases, fixed)
+    records = assemble(labels, options)
+    if not records and not any(problem.level == "error" for problem in labels.problems):
+        labels.report("error", "no-images", labels.folder.path, "no labelled image is left to use")
+    protocol = "visdrone" if name == "visdrone" else "coco"
+    return Dataset(labels.folder.root, names, records, (), name, protocol).with_problems(labels.problems)
+
+
+def _best_format(folder: Folder, wanted: str, classes: Sequence[str] | None) -> tuple[str, Labels]:
+    """Converters leave their output beside its source, so try every format and take the one with the most images."""
+    found = _read_json_formats(folder) if wanted in ("auto", "labelme", "coco") else {}
+    readers = {"voc": voc.read, "visdrone": visdrone.read, "yolo": lambda folder: yolo.read(folder, classes)}
+    found |= {name: read(folder) for name, read in readers.items() if wanted in ("auto", name)}
+    sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
+    best = max(sizes, key=lambda name: sizes[name])
+    if not any(sizes[best]):
+        kinds = "LabelMe, COCO, YOLO, VOC or VisDrone" if wanted == "auto" else wanted
+        raise CrayfishError(f"{folder.path}: found no {kinds} labels. Give the folder that holds images and labels.")
+    for name in sizes:
+        if name != best and sizes[name][0]:
+            message = (
+                f"read as {best}; it also has {name} labels for {sizes[name][0]:,} images (set data.read.format={name})"
+            )
+            found[best].report("warning", "other-format", folder.path, message)
+    return best, found[best]
+
+
+def _size(labels: Labels) -> tuple[int, int]:
+    """The images labelled and, to decide between formats that have none, the signs of trying."""
+    readable = any(sheet.shapes for sheet in labels.sheets) or not labels.problems
+    return len({sheet.image for sheet in labels.sheets}) * readable, len(labels.sheets) + len(labels.problems)
+
+
+def _read_json_formats(folder: Folder) -> dict[str, Labels]:
+    as_labelme, as_coco, unreadable = Labels(folder), Labels(folder), Labels(folder)
+    for path in folder.with_suffix(".json"):
+        with unreadable.reading(path):
+            document = labelme.load(path)
+            for module, labels in ((labelme, as_labelme), (coco, as_coco)):
+                if module.recognises(document):
+                    with labels.reading(path):
+                        module.add(labels, path, document)
+                    break
+    for labels in (as_labelme, as_coco):
+        labels.problems += unreadable.problems
+    return {"labelme": as_labelme, "coco": as_coco}
+
+
+def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
+    """An image that nobody has labelled may well show animals, so it is not taken for an empty one unless asked."""
+    folder = labels.folder
+    known = {sheet.image for sheet in labels.sheets} | labels.unused
+    broken = {Path(problem.file).with_suffix("") for problem in labels.problems if problem.level == "error"}
+    for image in folder.images if folder.whole else ():
+        if image in known or Path(folder.name(image)).with_suffix("") in broken:
+            continue
+        if options.unlabelled == "empty":
+            labels.sheets.append(Sheet(image, image, split=folder.split_of(image)))
+        else:
+            message = "has no labels and is left out. If it shows nothing to find, set data.read.unlabelled=empty"
+            labels.report("warning", "unlabelled", image, message)
+
+
+def _exclude(labels: Labels, patterns: Sequence[str]) -> None:
+    def kept(*names: str | None) -> bool:
+        return not any(fnmatch(name, pattern) for name in names if name for pattern in patterns)
+
+    if patterns:
+        name = labels.folder.name
+        labels.sheets = [sheet for sheet in labels.sheets if kept(name(sheet.file), name(sheet.image))]
+        labels.problems = [problem for problem in labels.problems if kept(problem.file, problem.image)]

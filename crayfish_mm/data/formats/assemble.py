@@ -1,0 +1,201 @@
+"""From sheets to records: open each image, put its shapes in the upright frame, clip them, and merge the groups."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+from crayfish_mm.data import geometry
+from crayfish_mm.data.formats.options import ReadOptions
+from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.records import SPLITS, Instance, Record
+from crayfish_mm.data.thumbnails import Thumbnail, in_threads, thumbnail_of
+from crayfish_mm.runtime.images import ImageError
+from crayfish_mm.runtime.shapes import Ring
+
+_VERIFY = "check the overlays"
+_WHOLE = 0.6
+"""A piece may be a whole part if it has this share of the area of the other piece, and of a usual part."""
+
+
+def assemble(labels: Labels, options: ReadOptions) -> list[Record]:
+    sheets = _one_for_each_image(labels)
+    placed = []
+    for sheet, thumbnail in zip(sheets, in_threads(_opened, sheets), strict=True):
+        if isinstance(thumbnail, ImageError):
+            file, what = (sheet.file, "its embedded image: ") if sheet.embedded else (sheet.image, "")
+            labels.report("error", "bad-image", file, what + thumbnail.reason)
+        elif move := _to_upright(labels, sheet, thumbnail, options):
+            sheet.size = (thumbnail.width, thumbnail.height)
+            sheet.shapes = list(_inside(labels, sheet, move, *sheet.size))
+            placed.append((sheet, sheet.size))
+    usual = _usual_areas(placed)
+    return [
+        Record(
+            labels.folder.name(sheet.image),
+            sheet.embedded or sheet.image,
+            *size,
+            list(_instances(labels, sheet, options, {name: area * size[0] * size[1] for name, area in usual.items()})),
+            sheet.split,
+            sheet.image_id,
+            sheet.category_ids,
+            labels.folder.name(sheet.file),
+        )
+        for sheet, size in placed
+    ]
+
+
+def _opened(sheet: Sheet) -> Thumbnail | ImageError:
+    if not (source := sheet.embedded or sheet.image).is_file():
+        return ImageError(str(source), "a link to a file that is not there")
+    try:
+        return thumbnail_of(source)
+    except ImageError as error:
+        return ImageError(str(error), error.reason)  # Without the traceback, which holds the pixels.
+
+
+def _one_for_each_image(labels: Labels) -> list[Sheet]:
+    """A second copy of the same labels is harmless. With two that differ, nobody can say which is right."""
+    kept: dict[Path, Sheet] = {}
+    for sheet in sorted(labels.sheets, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
+        first = kept.setdefault(sheet.image, sheet)
+        if first is sheet:
+            continue
+        again = f"{labels.folder.name(sheet.image)} is also labelled in {labels.folder.name(first.file)}"
+        if sorted(map(_identity, sheet.shapes)) != sorted(map(_identity, first.shapes)):
+            labels.report("error", "labelled-twice", sheet, f"{again}, differently; remove one")
+        elif sheet.split and sheet.split != first.split:
+            labels.report("warning", "listed-twice", sheet, f"is in {first.split} and {sheet.split}; kept in the first")
+        else:
+            labels.report("note", "labelled-twice", sheet, f"{again}, in the same way")
+    return sorted(kept.values(), key=lambda sheet: labels.folder.name(sheet.image))
+
+
+def _identity(shape: Shape) -> tuple[str, bool, bytes]:
+    return shape.label, shape.crowd, b"".join(ring.tobytes() for piece in shape.pieces for ring in piece)
+
+
+def _to_upright(labels: Labels, sheet: Sheet, image: Thumbnail, options: ReadOptions) -> Callable[[Ring], Ring] | None:
+    """How to move a sheet's points into the upright image, or None after reporting why that cannot be known."""
+    upright = (image.width, image.height)
+    stored = upright[::-1] if image.orientation > 4 else upright
+    declared = sheet.size or upright
+    sizes = f"declares {declared[0]}x{declared[1]}, but {sheet.image.name} is {image.width}x{image.height}"
+    turn = f"EXIF orientation {image.orientation}"
+    size_tells = sheet.size is not None and stored != upright
+    raw = False
+    if declared != upright and options.frame == "scaled":
+        labels.report("note", "scaled", sheet, f"{sizes}; its points were scaled")
+        return lambda ring: ring * np.divide(upright, declared)
+    if declared not in (upright, stored):
+        message = f"{sizes}. Restore the image or, if it was only resized, set data.read.frame=scaled"
+        labels.report("error", "size-mismatch", sheet, message)
+        return None
+    if declared != upright:
+        if options.frame == "auto" and sheet.frame == "upright":
+            message = f"{sizes} once upright ({turn}). Set data.read.frame=raw, upright or scaled; {_VERIFY}"
+            labels.report("error", "size-mismatch", sheet, message)
+            return None
+        raw = options.frame != "upright"
+        outcome = "turned with it" if raw else "taken as upright"
+        labels.report("warning", "raw-frame", sheet, f"{sizes} once upright ({turn}); its points were {outcome}")
+    elif image.orientation > 1 and not size_tells and sheet.shapes:
+        if options.frame == "auto" and sheet.frame == "either":
+            message = f"X-AnyLabeling may not have applied {turn}. Set data.read.frame=raw or upright; {_VERIFY}"
+            labels.report("error", "unknown-frame", sheet, message)
+            return None
+        if raw := options.frame == "raw" or (options.frame == "auto" and sheet.frame == "raw"):
+            labels.report("note", "raw-frame", sheet, f"drawn before {turn} was applied; its points were turned")
+    scale = np.array(stored if raw else upright) if sheet.relative else None
+
+    def move(ring: Ring) -> Ring:
+        ring = ring if scale is None else ring * scale
+        return geometry.turned_upright(ring, image.orientation, *upright) if raw else ring
+
+    return move
+
+
+def _inside(labels: Labels, sheet: Sheet, move: Callable[[Ring], Ring], width: int, height: int) -> Iterator[Shape]:
+    """The sheet's shapes in the upright image, without what has no area there or was drawn twice."""
+    seen: dict[tuple[str, bool, bytes], str] = {}
+    for shape in sheet.shapes:
+        name = repr(shape.label)
+        if (first := seen.setdefault(_identity(shape), shape.where)) is not shape.where:
+            labels.report("warning", "drawn-twice", sheet, f"{name} repeats {first} exactly; left out", shape.where)
+            continue
+        pieces = [piece for piece in geometry.moved(shape.pieces, move) if geometry.has_area(piece)]
+        if len(pieces) < max(len(shape.pieces), 1):
+            few = any(len(piece[0]) < 3 for piece in shape.pieces)
+            message = f"{'a piece of ' if pieces else ''}{name} has {'fewer than 3 points' if few else 'no area'}"
+            labels.report("warning", "no-area", sheet, f"{message}; left out", shape.where)
+        if not pieces:
+            continue
+        x1, y1, x2, y2 = geometry.bounds(pieces)
+        beyond = max(-x1, -y1, x2 - width, y2 - height)
+        if beyond > 0.01:
+            pieces = geometry.clipped(pieces, width, height)
+        elif beyond > 0:
+            pieces = geometry.moved(pieces, lambda ring: ring.clip(0, (width, height)))
+        if not pieces:
+            labels.report("warning", "outside", sheet, f"{name} lies outside the image; left out", shape.where)
+            continue
+        if beyond > 2:
+            labels.report("note", "clipped", sheet, f"{name} went {beyond:.0f} px beyond the image", shape.where)
+        yield replace(shape, pieces=pieces)
+
+
+def _groups(sheet: Sheet) -> list[list[Shape]]:
+    groups = defaultdict(list)
+    for index, shape in enumerate(sheet.shapes):
+        groups[index if shape.group is None else (shape.label, shape.group)].append(shape)
+    return list(groups.values())
+
+
+def _usual_areas(placed: Sequence[tuple[Sheet, tuple[int, int]]]) -> dict[str, float]:
+    """For each class that is merged anywhere, the median share of its image that an unmerged shape covers."""
+    grouped = [(group, width * height) for sheet, (width, height) in placed for group in _groups(sheet)]
+    merged = {group[0].label for group, _ in grouped if group[1:]}
+    shares = defaultdict(list)
+    for (first, *others), pixels in grouped:
+        if first.label in merged and not others:
+            shares[first.label].append(geometry.area(first.pieces) / pixels)
+    return {label: median(values) for label, values in shares.items()}
+
+
+def _instances(labels: Labels, sheet: Sheet, options: ReadOptions, usual: dict[str, float]) -> Iterator[Instance]:
+    by_animal = options.group_id == "animal"
+    for group in [[shape] for shape in sheet.shapes] if by_animal else _groups(sheet):
+        first = group[0]
+        where = first.where
+        if group[1:]:
+            where = "shapes " + ", ".join(shape.where.split()[-1] for shape in group)
+            _report_merge(labels, sheet, group, where, usual.get(first.label, 0))
+        pieces = [piece for shape in group for piece in shape.pieces]
+        yield Instance(
+            None if first.label == IGNORED else first.label,
+            geometry.bounds(pieces),
+            pieces,
+            outlined=any(shape.outlined for shape in group),
+            crowd=first.label == IGNORED or all(shape.crowd for shape in group),
+            group=first.group,
+            animal=first.group if by_animal and first.animal is None else first.animal,
+            bitmap=any(shape.bitmap for shape in group),
+            score=first.score,
+            where=where,
+        )
+
+
+def _report_merge(labels: Labels, sheet: Sheet, group: Sequence[Shape], where: str, usual_area: float) -> None:
+    first = group[0]
+    message = f"{len(group)} {first.label!r} shapes with group_id {first.group} were merged into one instance"
+    second, largest = sorted(geometry.area(shape.pieces) for shape in group)[-2:]
+    # Where the id is also on other classes, it very likely numbers animals.
+    shared = any(shape.group == first.group and shape.label != first.label for shape in sheet.shapes)
+    if second >= _WHOLE * largest and second >= (_WHOLE / 2 if shared else _WHOLE) * usual_area:
+        message += ", but two look whole. If group_id numbers animals, set data.read.group_id=animal"
+        labels.report("warning", "merged-whole-parts", sheet, message, where)
+    else:
+        labels.report("note", "merged", sheet, message, where)

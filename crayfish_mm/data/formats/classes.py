@@ -1,0 +1,117 @@
+"""From labels as they were typed to one list of classes, by name."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.errors import CrayfishError, suggest
+
+_BACKGROUND = "_background_"
+_SEPARATORS = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
+_RARE = 0.2
+
+
+def class_key(name: str) -> str:
+    """Equal for names that differ in case, outer spaces, full-width letters, or a space for `_` or `-`."""
+    return _SEPARATORS.sub(" ", _tidy(unicodedata.normalize("NFKC", name)).casefold())
+
+
+def _tidy(name: str) -> str:
+    """Without invisible characters and surplus white space."""
+    return "".join(letter for letter in " ".join(name.split()) if letter.isprintable()).strip()
+
+
+def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Sequence[str] | None) -> list[str]:
+    """Give every shape its class's name, drop those that have none, and return the classes in order.
+
+    The order is that of `fixed`, or else that of the files' own lists, and then alphabetical.
+    """
+    uses: dict[str, list[tuple[Sheet, Shape]]] = defaultdict(list)
+    for sheet in labels.sheets:
+        for shape in sheet.shapes:
+            uses[shape.label].append((sheet, shape))
+    declared = [name for names in labels.declared for name in names]
+    targets = {label: _aliased(label, aliases) for label in [*declared, *sorted(uses, key=class_key)]}
+    preferred = sorted(targets, key=lambda label: (label not in declared, -len(uses.get(label, ())), label.swapcase()))
+    spellings = {class_key(name): name for label in reversed(preferred) if (name := targets[label])}
+    names = {class_key(name): spellings[class_key(name)] for name in targets.values() if name and name != IGNORED}
+    if fixed is not None:
+        names = {class_key(name): name for name in fixed}
+        if len(names) < len(fixed):
+            raise CrayfishError(f"the class list {list(fixed)} has the same name twice")
+
+    resolved: dict[str, str] = {}
+    for label, target in targets.items():
+        if name := IGNORED if target == IGNORED else names.get(class_key(target or "")):
+            resolved[label] = name
+        if label in uses:
+            _report_mapping(labels, label, target, name, uses[label], names.values())
+    for sheet in labels.sheets:
+        sheet.shapes = [shape for shape in sheet.shapes if shape.label in resolved]
+        for shape in sheet.shapes:
+            shape.label = resolved[shape.label]
+        if sheet.category_ids:
+            sheet.category_ids = {resolved[old]: n for old, n in sheet.category_ids.items() if old in resolved}
+    if fixed is None:
+        _report_misspellings(labels, [{resolved.get(name) for name in listed} for listed in labels.declared])
+    return list(names.values())
+
+
+def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:
+    key = class_key(label)
+    exact = (target for alias, target in aliases.items() if class_key(alias) == key)
+    patterns = (target for alias, target in aliases.items() if fnmatchcase(key, class_key(alias)))
+    target = next(exact, next(patterns, label))
+    return None if target is None or class_key(target) == _BACKGROUND else _tidy(target)
+
+
+def _report_mapping(
+    labels: Labels,
+    label: str,
+    target: str | None,
+    name: str | None,
+    uses: Sequence[tuple[Sheet, Shape]],
+    known: Iterable[str],
+) -> None:
+    if target is not None and name is None:
+        message = f"unknown class {target!r}. {suggest(target, known)}" if target else "its label is blank"
+        for sheet, shape in uses:
+            labels.report("error", "unknown-class", sheet, message, shape.where)
+    elif name != label:
+        sheet, shape = uses[0]
+        outcome = "left out" if name is None else f"read as {name!r}"
+        message = f"{label!r} is {outcome}, here and wherever it occurs ({len(uses):,} in all)"
+        labels.report("note", "renamed" if name else "left-out", sheet, message, shape.where)
+
+
+def _report_misspellings(labels: Labels, lists: Sequence[set[str | None]]) -> None:
+    """A name one slip of the finger from another, and much rarer or never in train, would be a class by accident."""
+    counts = Counter(shape.label for sheet in labels.sheets for shape in sheet.shapes)
+    trained = {shape.label for sheet in labels.sheets if sheet.split in ("train", None) for shape in sheet.shapes}
+    neighbours = defaultdict(list)
+    for name, _ in counts.most_common():
+        key = class_key(name)
+        for shorter in {key, *(key[:i] + key[i + 1 :] for i in range(len(key)))} if 3 <= len(key) <= 40 else ():
+            neighbours[shorter].append(name)
+    meant = {}
+    for common, *others in neighbours.values():
+        for name in others:
+            suspect = counts[name] <= _RARE * counts[common] or (common in trained and name not in trained)
+            if suspect and not _told_apart(name, common) and not any({name, common} <= each for each in lists):
+                meant[name] = common
+    for sheet in labels.sheets:
+        for shape in (shape for shape in sheet.shapes if shape.label in meant):
+            message = (
+                f"{shape.label!r} looks like a misspelling. Did you mean {meant[shape.label]!r}? "
+                "Correct it, map it in data.read.aliases, or list both in data.read.classes"
+            )
+            labels.report("error", "misspelt-class", sheet, message, shape.where)
+
+
+def _told_apart(first: str, second: str) -> bool:
+    """Names that differ on purpose: by a number, a one-letter word (`claw l`, `claw r`), or a Chinese character."""
+    bare = [re.sub(r"\d+|\b\w\b|\s", "", class_key(name)) for name in (first, second)]
+    return bare[0] == bare[1] or not (first + second).isascii() or max(map(len, bare)) < 4

@@ -1,0 +1,55 @@
+"""A split as a file: the names of each split's images."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from crayfish_mm.data.formats.text import describe, read_json
+from crayfish_mm.data.records import SPLITS, Dataset, Problem
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.files import write_json
+
+_VERSION = 1
+
+
+class _Saved(BaseModel):
+    version: int = _VERSION
+    train: list[str]
+    val: list[str]
+    test: list[str] = []
+
+
+def save_split(dataset: Dataset, path: Path) -> None:
+    names = {split: [record.name for record in dataset.subset(split)] for split in SPLITS}
+    write_json(path, {"version": _VERSION, **names})
+
+
+def apply_split(dataset: Dataset, path: Path) -> Dataset:
+    """Put images where a saved split says.
+
+    Images that it does not name join no split and are reported: in train they might be copies of test images, and in
+    val or test they would change what the score means.
+    """
+    try:
+        saved = _Saved.model_validate(read_json(path))
+    except (ValueError, OSError) as error:
+        raise CrayfishError(f"{path}: not a saved split: {describe(error)}") from None
+    if saved.version != _VERSION:
+        raise CrayfishError(f"{path}: a split of version {saved.version}, but this release reads version {_VERSION}")
+    places: dict[str, str] = {}
+    for split in SPLITS:
+        for name in getattr(saved, split):
+            if places.setdefault(name, split) != split:
+                raise CrayfishError(f"{path}: {name} is in both {places[name]} and {split}")
+    if gone := sorted(places.keys() - {record.name for record in dataset.records}):
+        raise CrayfishError(
+            f"{path}: {len(gone):,} of its {len(places):,} images are not among the labelled ones in {dataset.root}, "
+            f"such as {gone[0]}. Restore them, or make a new split."
+        )
+    records = [replace(record, split=places.get(record.name)) for record in dataset.records]
+    message = f"is not in the saved split {path.name} and is left out. Make a new split to use it"
+    new = (
+        Problem("warning", "not-in-split", each.name, message, image=each.name) for each in records if not each.split
+    )
+    return replace(dataset, records=records).with_problems(new)

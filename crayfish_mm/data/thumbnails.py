@@ -1,0 +1,73 @@
+"""What one reduced decode says about an image, kept in the cache folder: its size, orientation and a grey thumbnail."""
+
+import hashlib
+import os
+import struct
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from crayfish_mm.runtime.files import cache_folder, replacing
+from crayfish_mm.runtime.images import ImageSource, from_pil, open_image, orientation_of
+
+LONG_SIDE = 192
+_HEADER = struct.Struct("<5I")
+_MOST_THREADS = 8
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """`width` and `height` are those of the upright original. The pixels stay on disk until they are asked for."""
+
+    width: int
+    height: int
+    orientation: int
+    file: Path
+
+    def grey(self) -> NDArray[np.uint8]:
+        """Upright, and `LONG_SIDE` long."""
+        content = self.file.read_bytes()
+        return np.frombuffer(content, np.uint8, offset=_HEADER.size).reshape(_HEADER.unpack_from(content)[3:])
+
+
+def cache_key(source: ImageSource) -> str:
+    """Changes when the file does."""
+    if isinstance(source, Path):
+        status = source.stat()
+        source = os.fsencode(f"{source.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ino}")
+    return hashlib.sha256(source).hexdigest()[:32]
+
+
+def thumbnail_of(source: ImageSource) -> Thumbnail:
+    """Decodes the whole file the first time, so a damaged one raises `ImageError` here and not during training."""
+    key = cache_key(source)
+    file = cache_folder(f"thumbnails-{LONG_SIDE}") / key[:2] / key
+    if not file.is_file() or file.stat().st_size <= _HEADER.size:
+        with open_image(source) as image:
+            orientation = orientation_of(image)
+            photo = from_pil(image, 2 * LONG_SIDE)
+        width, height = (
+            max(round(side * LONG_SIDE / max(photo.width, photo.height)), 1) for side in (photo.width, photo.height)
+        )
+        grey = Image.fromarray(photo.pixels).convert("L").resize((width, height), Image.Resampling.BILINEAR)
+        with replacing(file) as partial:
+            partial.write_bytes(_HEADER.pack(photo.width, photo.height, orientation, height, width) + grey.tobytes())
+    with file.open("rb", buffering=0) as stream:
+        width, height, orientation, _, _ = _HEADER.unpack(stream.read(_HEADER.size))
+    return Thumbnail(width, height, orientation, file)
+
+
+def in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map`, for work such as decoding that releases the interpreter's lock."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPoolExecutor(min(cores, _MOST_THREADS)) as pool:
+        return list(pool.map(function, items))
