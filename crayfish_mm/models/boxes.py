@@ -25,3 +25,23 @@ def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     aspect = 4 / math.pi**2 * (torch.atan(aw / (ah + _EPS)) - torch.atan(bw / (bh + _EPS))).square()
     trade_off = (aspect / (1 - iou + aspect + _EPS)).detach()
     return iou - distance / diagonal - trade_off * aspect
+
+
+def iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU and generalised IoU (Rezatofighi et al., 2019) of (..., 4) cx, cy, w, h boxes, which broadcast.
+
+    Boxes without area give an IoU of 0. MMDetection's form waits for the GPU, to copy its epsilon there.
+    """
+    (first_centre, first_size), (second_centre, second_size) = first.chunk(2, -1), second.chunk(2, -1)
+    sizes = first_size + second_size
+    # Along each axis; negative where there is a gap.
+    shared = torch.minimum(sizes / 2 - (first_centre - second_centre).abs(), torch.minimum(first_size, second_size))
+    intersection = _area(shared.clamp(min=0))
+    union = _area(first_size) + _area(second_size) - intersection
+    enclosing = _area(sizes - shared)
+    iou = intersection / union.clamp(min=_EPS**2)
+    return iou, iou - (enclosing - union) / enclosing.clamp(min=_EPS**2)
+
+
+def _area(sizes: Tensor) -> Tensor:
+    return torch.mul(*sizes.unbind(-1))  # The backward pass of `prod` waits for the GPU.

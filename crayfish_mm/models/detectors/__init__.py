@@ -1,5 +1,5 @@
 """Whole models."""
 
-from crayfish_mm.models.detectors import yolo
+from crayfish_mm.models.detectors import rtdetr, yolo
 
-__all__ = ["yolo"]
+__all__ = ["rtdetr", "yolo"]

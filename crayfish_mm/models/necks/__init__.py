@@ -1,5 +1,5 @@
 """A neck takes a backbone's maps, with their `in_channels` and `in_strides`, and declares `out_channels` and `strides`."""
 
-from crayfish_mm.models.necks import bifpn, pan
+from crayfish_mm.models.necks import bifpn, csfn, hybrid_encoder, msdm, pan
 
-__all__ = ["bifpn", "pan"]
+__all__ = ["bifpn", "csfn", "hybrid_encoder", "msdm", "pan"]

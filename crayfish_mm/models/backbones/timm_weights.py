@@ -1,0 +1,67 @@
+"""Finding a timm model's weights, and checking that they are that model's."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from crayfish_mm.errors import CrayfishError
+
+
+def download(model_name: str) -> Path:
+    """The published weights, from the Hugging Face cache if they are there and otherwise from the hub."""
+    import huggingface_hub as hub
+    import timm
+
+    published: Any = timm.get_pretrained_cfg(model_name)
+    advice = "set model.backbone.pretrained to the path of a weights file, or to False to start from random weights"
+    if not published or not published.hf_hub_id:
+        raise CrayfishError(f"timm has no weights for {model_name} on the Hugging Face hub; {advice}")
+    repository, name = published.hf_hub_id, published.hf_hub_filename or "model.safetensors"
+    if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
+        return Path(cached)
+    url = hub.hf_hub_url(repository, name)
+    try:
+        hub.get_hf_file_metadata(url)  # One attempt. Without a network, the download itself retries for minutes.
+        return Path(hub.hf_hub_download(repository, name))
+    except Exception as error:  # The hub's HTTP client, and so its errors, differ between its versions.
+        raise CrayfishError(
+            f"cannot download the weights of {model_name} ({_gist(error)}). Fetch {url} on another machine and {advice}"
+        ) from error
+
+
+def read_weights(model_name: str, path: Path) -> dict[str, Tensor]:
+    """The state of the whole classifier, from a safetensors or PyTorch file whose own class layer may be any or none.
+
+    timm passes over missing and surplus tensors when it loads a feature extractor, so ResNet-34's file would "fit"
+    ResNet-18. Loading the whole classifier is strict.
+    """
+    import timm
+
+    if not path.is_file():
+        raise CrayfishError(f"{path}: no such weights file for {model_name}")
+    try:
+        state = timm.models.load_state_dict(str(path), weights_only=True)
+    except Exception as error:  # Each reader has errors of its own.
+        raise CrayfishError(f"{path}: not a .safetensors file, nor a PyTorch file of tensors alone") from error
+    fresh: Any = timm.create_model(model_name)
+    heads = fresh.pretrained_cfg.get("classifier") or ()
+    prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    state = {key: value for key, value in state.items() if not key.startswith(prefixes)}
+    state |= {key: value for key, value in fresh.state_dict().items() if key.startswith(prefixes)}
+    try:
+        return create_with(model_name, state).state_dict()
+    except Exception as error:  # Many models first rename the keys, with code that can raise anything.
+        raise CrayfishError(f"{path} does not fit {model_name}: {_gist(error)}") from error
+
+
+def create_with(model_name: str, state: dict[str, Tensor], **options: Any) -> Any:
+    import timm
+
+    overlay = {"state_dict": state, "label_offset": 0}
+    return timm.create_model(model_name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+
+
+def _gist(error: Exception) -> str:
+    text = " ".join(str(error).split()) or type(error).__name__
+    return text if len(text) <= 200 else f"{text[:200]}..."
