@@ -1,0 +1,85 @@
+"""The built-in synthetic sample: drawn crayfish with exact labels, so that everything runs without a download.
+
+`plates` holds the shell's rigid pieces and `anatomy` joins them into a posed animal. `relief`, `painting` and
+`backgrounds` make pixels. `scenes` lays animals out and `labels` says what can be seen of them. They are imported only
+when something has to be drawn.
+"""
+
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.files import cache_folder
+
+DRAWING_VERSION = 1
+"""Raise this whenever the pictures or labels change, so that sets cached by an older version are not used."""
+
+_SHOWS_SEX = {"sample": False, "sample-sex": True}
+
+_README = """\
+Synthetic data: these {images} pictures of crayfish were drawn by crayfish_mm (drawing version {version}, seed {seed}).
+They are for trying the software. Scores on them say nothing about real animals.
+
+Each picture has a LabelMe file. {labels}
+A shape's "animal" is the number of the animal that it belongs to.
+"""
+_PART_LABELS = "Polygons outline what is visible of each body part; the pieces of one part share a group_id."
+_SEX_LABELS = "Rectangles mark each animal (cray) and, if gonads were drawn, its gonad (female or male)."
+
+
+def write_sample(out: Path, images: int | None = None, seed: int = 0, sex: bool = False, gonads: bool = True) -> Path:
+    """Draw JPEG pictures and their LabelMe files into the new or empty folder `out`, and return it.
+
+    Args:
+        images: 200 by default, or 400 with `sex`. A smaller set is the start of a larger one with the same seed.
+        sex: Show the animals from below, with boxes for animals and gonads, instead of from above with part outlines.
+        gonads: False leaves the gonads and their boxes out of otherwise identical pictures.
+    """
+    if images is None:
+        images = 400 if sex else 200
+    if images < 1:
+        raise CrayfishError(f"the number of images must be at least 1, not {images}")
+    if seed < 0:
+        raise CrayfishError(f"the seed must be 0 or more, not {seed}")
+
+    from crayfish_mm.data.sample.labels import gonad_shapes, part_shapes, write_labelled
+    from crayfish_mm.data.sample.scenes import draw_scene
+
+    def write(index: int) -> None:
+        scene = draw_scene(seed, index, from_below=sex, gonads=gonads)
+        shapes = gonad_shapes(scene) if sex else part_shapes(scene)
+        write_labelled(out / f"synthetic_{index:04d}.jpg", scene.pixels, shapes)
+
+    readme = _README.format(
+        images=images, version=DRAWING_VERSION, seed=seed, labels=_SEX_LABELS if sex else _PART_LABELS
+    )
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise CrayfishError(f"{out}: the sample needs a new or empty folder")
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "README.txt").write_text(readme, encoding="utf-8")
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 2)) as pool:  # More threads only queue for the interpreter.
+            list(pool.map(write, range(images)))
+    except OSError as error:
+        raise CrayfishError(f"{out}: cannot write the sample: {error}") from error
+    return out
+
+
+def locate(data: str | Path) -> Path:
+    """`data` as a path. The names `sample` and `sample-sex`, unless such a path exists, give the cached default sets."""
+    name = str(data)
+    if name not in _SHOWS_SEX or Path(name).exists():
+        return Path(data)
+    folder = cache_folder(f"{name}-v{DRAWING_VERSION}")
+    if folder.is_dir():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".drawing-", dir=folder.parent) as scratch:
+            write_sample(Path(scratch) / name, sex=_SHOWS_SEX[name]).rename(folder)
+    except OSError as error:
+        if not folder.is_dir():  # Otherwise another process finished the same drawing first.
+            raise CrayfishError(f"{folder}: cannot write the sample: {error}. Set CRAYFISH_CACHE.") from error
+    return folder
