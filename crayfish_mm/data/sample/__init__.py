@@ -13,7 +13,7 @@ from pathlib import Path
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import cache_folder
 
-DRAWING_VERSION = 1
+DRAWING_VERSION = 2
 """Raise this whenever the pictures or labels change, so that sets cached by an older version are not used."""
 
 _SHOWS_SEX = {"sample": False, "sample-sex": True}
@@ -68,7 +68,7 @@ def write_sample(out: Path, images: int | None = None, seed: int = 0, sex: bool 
 
 
 def locate(data: str | Path) -> Path:
-    """`data` as a path. The names `sample` and `sample-sex`, unless such a path exists, give the cached default sets."""
+    """`data` as a path. The names `sample` and `sample-sex`, unless such a path exists, give cached default sets."""
     name = str(data)
     if name not in _SHOWS_SEX or Path(name).exists():
         return Path(data)

@@ -4,7 +4,7 @@ Points are complex numbers. `assemble` works in body lengths, with the head towa
 cephalothorax meets the abdomen; `Crayfish.moved` takes the result into a picture.
 """
 
-from cmath import rect
+from cmath import phase, rect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -18,8 +18,8 @@ GONAD_SITE = 0.025 + 0j
 _SIDES = (-1, 1)
 _LEG_HIPS = (0.225, 0.165, 0.105, 0.04)
 _LEG_SIZES = (0.92, 1.04, 1.0, 0.94)
-_LEG_ANGLES = np.radians([[70, -22, -16, -14], [90, -8, -14, -14], [110, 16, 16, 14], [130, 18, 14, 12]])
-_RING_WIDTHS = (0.93, 1.0, 0.97, 0.91, 0.83, 0.72)
+_LEG_ANGLES = np.radians([[78, -34, -12, -10], [96, -24, -12, -10], [108, 30, 12, 10], [128, 28, 10, 8]])
+_RING_WIDTHS = (0.9, 0.97, 0.94, 0.87, 0.78, 0.66)
 
 
 @dataclass(frozen=True)
@@ -110,20 +110,20 @@ class Crayfish:
 
 
 def random_pose(rng: np.random.Generator) -> Pose:
-    shoulders = rng.uniform(32, 62) + rng.uniform(-9, 9, 2)
-    palms = rng.uniform(-22, 22) + rng.uniform(-12, 12, 2)
+    shoulders = rng.uniform(34, 64) + rng.uniform(-9, 9, 2)
+    palms = rng.uniform(-20, 16) + rng.uniform(-12, 12, 2)
     # Held wide enough that the two claws do not cross in front of the head.
-    palms = np.maximum(palms, 16 - 0.65 * shoulders)
+    palms = np.maximum(palms, 18 - 0.62 * shoulders)
     bends = palms - shoulders
     return Pose(
         curl=float(np.clip(rng.normal(0, 0.075), -0.16, 0.16)),
         tuck=rng.uniform(0, 1) ** 3,
-        fan=rng.uniform(0.45, 1.0),
+        fan=rng.uniform(0.5, 1.05),
         legs=_LEG_ANGLES
         + rng.normal(0, 0.12, (2, 1, 1)) * [1, 0, 0, 0]
         + rng.normal(0, [0.07, 0.17, 0.12, 0.12], (2, 4, 4)),
         arms=np.radians(np.stack([shoulders, 0.55 * bends, 0.45 * bends, rng.uniform(3, 26, 2)], axis=1)),
-        claw_sizes=rng.uniform(0.8, 1.02) * rng.uniform(0.94, 1.04, 2) * (rng.random(2) > 0.07),
+        claw_sizes=rng.uniform(0.86, 1.12) * rng.uniform(0.94, 1.04, 2) * (rng.random(2) > 0.06),
         antennae=np.stack([rng.uniform(0.1, 0.6, 2), rng.uniform(0.2, 2.6, 2)], axis=1),
     )
 
@@ -192,7 +192,7 @@ def _abdomen(pose: Pose, from_below: bool) -> tuple[Part, list[complex]]:
         angle += pose.curl
         rings.append(_place(ring, joint, angle, length=1 - 0.5 * pose.tuck * (index / 5) ** 2, width=width))
         joint = rings[-1].end
-    shortened = 1 - 0.45 * pose.tuck
+    shortened = 1.15 - 0.5 * pose.tuck
     fan = [
         _place(plates.UROPOD, rings[-1].at(0.045 + 0.045j * sign), angle + sign * spread, length=shortened, pale=pale)
         for spread in (pose.fan, pose.fan * 0.45)
@@ -200,7 +200,7 @@ def _abdomen(pose: Pose, from_below: bool) -> tuple[Part, list[complex]]:
     ]
     telson = _place(plates.TELSON, joint, angle, length=shortened, pale=pale)
     swimmerets = [
-        _place(plates.SWIMMERET, segment.at(0.055 + 0.072j * sign), np.angle(segment.along) - sign * 2.0)
+        _place(plates.SWIMMERET, segment.at(0.055 + 0.072j * sign), phase(segment.along) - sign * 2.1)
         for segment in (rings[1:5] if from_below else [])
         for sign in _SIDES
     ]

@@ -8,22 +8,24 @@ import numpy as np
 from crayfish_mm.data.sample.relief import Field
 from crayfish_mm.runtime.images import Pixels
 
+_WARMER = np.array([1, 0, -1])
+
 
 def random_background(rng: np.random.Generator, width: int, height: int) -> Pixels:
     """Steel, a conveyor belt, a plastic tray or a wooden board."""
     texture, colours = _MATERIALS[rng.integers(len(_MATERIALS))]
     lengthways = rng.random() < 0.6
     brightness = texture(rng, width, height) if lengthways else cv2.transpose(texture(rng, height, width))
-    colour = colours[rng.integers(len(colours))] * rng.uniform(0.97, 1.03, 3)
+    colour = colours[rng.integers(len(colours))] * rng.uniform(0.99, 1.01, 3)
     return cv2.merge([cv2.convertScaleAbs(brightness, alpha=channel) for channel in colour]).astype(
         np.uint8, copy=False
     )
 
 
 def photograph(canvas: Pixels, rng: np.random.Generator) -> Pixels:
-    """The picture under uneven, slightly tinted light, with a sensor's grain."""
+    """The picture under uneven, warm or cool light, with a sensor's grain."""
     height, width = canvas.shape[:2]
-    gain = rng.uniform(0.9, 1.1) * rng.uniform(0.96, 1.04, 3) * rng.uniform(0.88, 1.08, (2, 3, 1))
+    gain = rng.uniform(0.92, 1.1) * (1 + rng.uniform(-0.035, 0.035) * _WARMER) * rng.uniform(0.88, 1.08, (2, 3, 1))
     lit = cv2.multiply(canvas, cv2.resize((gain * 180).astype(np.uint8), (width, height)), scale=1 / 180)
     grain = np.frombuffer(rng.bytes(width * height), np.uint8).reshape(height, width)
     strength = rng.uniform(0.01, 0.035)

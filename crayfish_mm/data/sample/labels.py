@@ -49,8 +49,8 @@ def write_labelled(path: Path, pixels: Pixels, shapes: Sequence[Shape]) -> None:
     """Write the JPEG `path` and the LabelMe file beside it."""
     write_jpeg(path, pixels)
     height, width = pixels.shape[:2]
-    header = dict(version="5.5.0", flags={}, imagePath=path.name, imageData=None, imageHeight=height, imageWidth=width)
-    write_json(path.with_suffix(".json"), {**header, "shapes": shapes}, indent=None)
+    image = dict(imagePath=path.name, imageData=None, imageHeight=height, imageWidth=width)
+    write_json(path.with_suffix(".json"), dict(version="5.5.0", flags={}, shapes=shapes, **image), indent=None)
 
 
 def _shape(label: str, kind: str, points: Ring, group: int | None, animal: int) -> Shape:

@@ -11,11 +11,11 @@ from crayfish_mm.data.sample.anatomy import Crayfish, Placed
 from crayfish_mm.data.sample.relief import SHIFT, Field, blur, fixed_point, relief
 from crayfish_mm.runtime.images import Pixels
 
-_RAMP_TONES = (0, 0.25, 0.5, 0.72, 0.87, 1)
+_RAMP_TONES = (0, 0.25, 0.5, 0.7, 0.84, 1)
 _RAMPS = np.array(
     [
-        [(10, 6, 8), (62, 14, 16), (148, 30, 24), (224, 78, 44), (228, 164, 120), (250, 240, 220)],  # Mature.
-        [(20, 6, 6), (112, 20, 14), (200, 50, 24), (240, 108, 52), (240, 178, 132), (252, 242, 224)],  # Bright red.
+        [(10, 6, 8), (62, 14, 16), (148, 30, 24), (224, 78, 44), (222, 168, 132), (250, 240, 220)],  # Mature.
+        [(20, 6, 6), (112, 20, 14), (200, 50, 24), (240, 108, 52), (234, 182, 142), (252, 242, 224)],  # Bright red.
         [(10, 9, 7), (50, 36, 22), (116, 74, 38), (192, 116, 60), (208, 174, 128), (246, 240, 220)],  # Young and brown.
     ]
 )
@@ -96,8 +96,8 @@ def _stamp(surface: Field, placed: Placed, variant: int) -> None:
     texels = cv2.warpAffine(source.texels, to_window, (window.shape[1], window.shape[0]))
     x, y = right / abs(right), down / abs(down)
     turn_normals = np.array([[x.real, y.real, 0, 0], [x.imag, y.imag, 0, 0], [0, 0, 1, placed.pale], [0, 0, 0, 1]])
-    window *= cv2.transform(texels, _UNCOVERED)
-    window += cv2.transform(texels, turn_normals)
+    np.multiply(window, cv2.transform(texels, _UNCOVERED), out=window)
+    np.add(window, cv2.transform(texels, turn_normals), out=window)
 
 
 def _cast_shadow(canvas: Pixels, coverage: NDArray, body_length: float, light: Light) -> None:

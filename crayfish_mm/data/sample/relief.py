@@ -35,7 +35,7 @@ class Relief:
 
 def fixed_point(points: Points) -> NDArray[np.int32]:
     """Continuous coordinates as OpenCV draws them with `shift=SHIFT`: its whole numbers are pixel centres."""
-    return np.rint((np.stack([points.real, points.imag], axis=-1) - 0.5) * 2**SHIFT).astype(np.int32)
+    return np.rint((points - (0.5 + 0.5j)) * 2**SHIFT).view(float).reshape(-1, 2).astype(np.int32)
 
 
 def blur(field: NDArray, sigma: float) -> NDArray:
@@ -57,12 +57,12 @@ def relief(plate: Plate, variant: int) -> Relief:
         height = height + bumps * (0.55 * plate.tubercle * _RESOLUTION)
         tone += bumps * plate.tubercle_tone
     blotches = blur(rng.standard_normal(inside.shape, np.float32), 2.5)
-    height = height + 0.7 * blotches
+    height = height + 0.5 * blotches
     spread = blur(inside, 2.4)
     tone += 0.22 * blotches - 0.2 * (1 - blur(inside, 1.2))
     down, right = np.gradient(height)
     length = np.sqrt(1 + right**2 + down**2)
-    shadow = 0.55 * spread * (1 - inside)
+    shadow = 0.42 * spread * (1 - inside)
     texels = np.stack([-right / length * inside, -down / length * inside, tone * inside - shadow, inside], axis=-1)
     return Relief(texels.astype(np.float32), corner, 1 / _RESOLUTION)
 
@@ -91,7 +91,7 @@ def _bare(plate: Plate) -> tuple[Field, Field, complex]:
 def _stroke(mark: Mark, corner: complex, shape: tuple[int, ...]) -> Field:
     """1 along the mark, fading to 0 beside it."""
     width = mark.width * _RESOLUTION
-    path = (rounded([mark.path[0], *mark.path], closed=False) - corner) * _RESOLUTION
+    path = (rounded(np.concatenate([mark.path[:1], mark.path]), closed=False) - corner) * _RESOLUTION
     fine = np.zeros((shape[0] * _FINE, shape[1] * _FINE), np.uint8)
     cv2.polylines(fine, [fixed_point(path * _FINE)], False, (255,), round(width * _FINE), shift=SHIFT)
     stroke = cv2.resize(fine, shape[::-1], interpolation=cv2.INTER_AREA).astype(np.float32) / 255

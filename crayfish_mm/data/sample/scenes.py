@@ -15,8 +15,8 @@ from crayfish_mm.runtime.images import Pixels
 WIDTH, HEIGHT = 512, 384
 
 # By the number of animals: body lengths in pixels, and how far from the middle they lie, as a share of the picture.
-_LENGTHS = {1: (225, 275), 2: (200, 235), 3: (185, 210)}
-_SPREAD = {1: 0.0, 2: 0.24, 3: 0.3}
+_LENGTHS = {1: (230, 275), 2: (205, 245), 3: (190, 215)}
+_SPREAD = {1: 0.0, 2: 0.22, 3: 0.29}
 _TRIES = 24
 
 
@@ -63,7 +63,7 @@ def _find_place(
     lie where they fall, except on a gonad that has to be seen.
     """
     turns = length * np.exp(2j * np.pi * rng.random((_TRIES, 1)))
-    shifts = target + rng.normal(0, 22, (_TRIES, 2)) @ [[1], [1j]] - 0.17 * turns
+    shifts = target + rng.normal(0, 22, (_TRIES, 2)) @ [[1], [1j]] - 0.2 * turns
     skeleton = shifts + turns * _skeleton(body)
     trunk = shifts + turns * _trunk(body)
     cost = _outside(skeleton, 6).mean(axis=1) + _outside(trunk, 12).mean(axis=1) + rng.uniform(0, 0.05, _TRIES)

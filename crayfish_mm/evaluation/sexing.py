@@ -1,0 +1,66 @@
+"""How often the sex given to an animal is right, and how often none is given."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from crayfish_mm.runtime.sexing import Animal, SexRule, box_iou, sex_animals
+
+Truth: TypeAlias = tuple[ArrayLike, Sequence[str]]
+"""One image's (n, 4) xyxy boxes and their class names."""
+
+Prediction: TypeAlias = tuple[ArrayLike, ArrayLike, Sequence[str]]
+"""One image's (n, 4) xyxy boxes, scores and class names, low scores included."""
+
+_SEXES = ("female", "male")
+_MATCH_IOU = 0.5
+
+
+def score_sexing(images: Iterable[tuple[Truth, Prediction]], rule: SexRule) -> dict[str, Any]:
+    """Score the answers for whole animals. A share is None when it has no animals to count.
+
+    A true animal's sex is that of the true gonad box which `rule` ties to it, or else unknown.
+
+    Returns:
+        sex_accuracy: The share of right answers, among animals of known sex that were given one.
+        sex_undetermined: The share of animals of known sex that were undetermined or missed.
+        sex_animals: The number of true animals.
+        sex_spurious: The number of predicted animals that match no true one.
+        sex_confusion: Counts by true sex (female, male, unknown), then by answer (female, male, undetermined, missed).
+    """
+    confusion = {true: dict.fromkeys((*_SEXES, "undetermined", "missed"), 0) for true in (*_SEXES, "unknown")}
+    spurious = 0
+    for (boxes, labels), prediction in images:
+        # Every labelled box is an animal of its own, however close to another it lies.
+        truths = sex_animals(boxes, np.ones(len(labels)), labels, replace(rule, duplicate_iou=1.0))
+        predicted = sex_animals(*prediction, rule)
+        found = _match(truths, predicted)
+        spurious += len(predicted) - len(found)
+        for index, true in enumerate(truths):
+            row = confusion[true.sex if true.sex in _SEXES else "unknown"]
+            row[found[index].sex if index in found else "missed"] += 1
+    known = sum(sum(confusion[true].values()) for true in _SEXES)
+    answered = sum(confusion[true][answer] for true in _SEXES for answer in _SEXES)
+    return {
+        "sex_accuracy": sum(confusion[sex][sex] for sex in _SEXES) / answered if answered else None,
+        "sex_undetermined": (known - answered) / known if known else None,
+        "sex_animals": known + sum(confusion["unknown"].values()),
+        "sex_spurious": spurious,
+        "sex_confusion": confusion,
+    }
+
+
+def _match(truths: Sequence[Animal], predicted: Sequence[Animal]) -> dict[int, Animal]:
+    """Predictions by the index of their true animal. As in COCO, each in order of score takes the best that is free."""
+    if not truths or not predicted:
+        return {}
+    iou = box_iou(np.array([animal.box for animal in predicted]), np.array([animal.box for animal in truths]))
+    found = {}
+    for animal, overlaps in zip(predicted, iou, strict=True):
+        if overlaps[best := int(overlaps.argmax())] >= _MATCH_IOU:
+            found[best] = animal
+            iou[:, best] = 0
+    return found
