@@ -19,7 +19,7 @@ class ModelCard:
         nms_iou: None for a model that needs no NMS.
         threshold: The score with the best F1 on the validation images.
         config: The resolved config of the run.
-        split: The names of the run's images, by split, so that scoring the model anywhere uses the same ones.
+        split: Each split's images, as name and size in bytes, so that the model is never scored on what it learnt.
     """
 
     classes: list[str]
@@ -28,7 +28,7 @@ class ModelCard:
     nms_iou: float | None
     threshold: float
     config: dict[str, Any]
-    split: dict[str, list[str]]
+    split: dict[str, dict[str, int]]
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

@@ -4,12 +4,14 @@ import csv
 import json
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
+
+Rows = Iterable[Sequence[object]]
 
 
 def cache_folder(name: str) -> Path:
@@ -34,12 +36,18 @@ def write_json(path: Path, document: Any, indent: int | None = 2) -> None:
         partial.write_text(json.dumps(document, indent=indent, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The byte-order mark makes Excel read the file as UTF-8."""
-    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
+@contextmanager
+def csv_rows(path: Path, header: Sequence[str]) -> Iterator[Callable[[Rows], None]]:
+    """Yield a function that appends rows. The byte-order mark makes Excel read the file as UTF-8."""
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
         writer = csv.writer(file)
         writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        yield lambda rows: writer.writerows(map(_inert, row) for row in rows)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Rows) -> None:
+    with csv_rows(path, header) as append:
+        append(rows)
 
 
 def _inert(cell: object) -> object:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pycocotools import mask as coco_mask
 
 from crayfish_mm.runtime.masks import BoxMask
 from crayfish_mm.runtime.shapes import Piece, Ring, Rle
@@ -51,11 +52,19 @@ class Result:
         """Each mask's (n, 2) rings, holes included: a point is inside when an odd number of them surround it."""
         return [[ring for piece in pieces for ring in piece] for pieces in self.pieces]
 
+    def rows(self) -> list[tuple[Any, ...]]:
+        """Label, score, x1, y1, x2, y2 and the mask's area in pixels (None without masks), rounded for files."""
+        areas = [rle and int(coco_mask.area(rle)) for rle in self.rles]
+        return [
+            (label, round(score, 6), *(round(edge, 2) for edge in box), area)
+            for label, score, box, area in zip(
+                self.labels, self.scores.tolist(), self.boxes.tolist(), areas, strict=True
+            )
+        ]
+
     def to_dict(self) -> dict[str, Any]:
         instances = [
-            {"label": label, "score": round(score, 5), "box": [round(edge, 2) for edge in box], "mask": rle}
-            for label, score, box, rle in zip(
-                self.labels, self.scores.tolist(), self.boxes.tolist(), self.rles, strict=True
-            )
+            {"label": label, "score": score, "box": box, "mask": rle}
+            for (label, score, *box, _), rle in zip(self.rows(), self.rles, strict=True)
         ]
         return {"width": self.width, "height": self.height, "instances": instances}

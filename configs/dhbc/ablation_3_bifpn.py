@@ -1,0 +1,3 @@
+_base_ = "ablation_2_dhgnet.py"
+
+model = dict(neck=dict(type="BiFPN"))

@@ -1,0 +1,5 @@
+# What `crayfish demo` runs: a few minutes on two CPU cores.
+_base_ = "dhbc_n.py"
+
+data = dict(root="sample", img_size=256)
+schedule = dict(epochs=36, val_interval=12)

@@ -1,0 +1,24 @@
+"""`crayfish demo`."""
+
+import argparse
+from typing import Any
+
+from crayfish_mm.cli.options import add_json
+from crayfish_mm.cli.train import train_and_print
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("demo", help="draw synthetic crayfish, then train on them, score and draw overlays")
+    parser.add_argument("--work-dir", metavar="D", help="where results go (default: work_dirs/demo)")
+    add_json(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any] | None:
+    from crayfish_mm.config import load_config, shipped_configs
+
+    print("Training YOLOv11n-DHBC from scratch on synthetic crayfish. This takes a few minutes on a CPU.", flush=True)
+    config = load_config(shipped_configs() / "dhbc" / "dhbc_n_demo.py", {"work_dir": args.work_dir})
+    metrics = train_and_print(config, "demo", resume=args.work_dir is not None)
+    print("\nThese scores are for drawn crayfish. For your own: crayfish train configs/dhbc/dhbc_n.py --data FOLDER")
+    return metrics

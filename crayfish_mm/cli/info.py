@@ -1,0 +1,41 @@
+"""`crayfish info`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from crayfish_mm.cli.options import add_cfg_options, add_json, overrides
+from crayfish_mm.errors import CrayfishError
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("info", help="count a model's parameters and operations")
+    parser.add_argument("source", type=Path, metavar="CONFIG|MODEL")
+    parser.add_argument("--num-classes", type=int, metavar="N", help="for a config (default: the 4 crayfish parts)")
+    parser.add_argument("--img-size", type=int, metavar="N", help="count operations at this size")
+    add_cfg_options(parser)
+    add_json(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from crayfish_mm.config import load_config, override
+    from crayfish_mm.experiments.complexity import complexity
+    from crayfish_mm.models.detectors.base import build_detector
+    from crayfish_mm.training.checkpoints import Checkpoint
+    from crayfish_mm.training.settings import Settings
+
+    if args.source.suffix == ".py":
+        config, classes, stored = load_config(args.source), 4, {}
+    else:
+        card = Checkpoint.read(args.source).card
+        config, classes, stored = card.config, len(card.classes), {"classes": card.classes, "threshold": card.threshold}
+    classes = classes if args.num_classes is None else args.num_classes
+    if not 0 < classes <= 10_000:
+        raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
+    settings = Settings.of(override(config, overrides(args, {"img_size": "data.img_size"})))
+    detector = build_detector(settings.model, classes)
+    facts = complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}
+    for name, value in facts.items():
+        print(f"{name:14}{value:,}" if isinstance(value, int) else f"{name:14}{value}")
+    return facts

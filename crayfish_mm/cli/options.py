@@ -1,0 +1,45 @@
+"""Arguments that several commands share."""
+
+import argparse
+import ast
+from collections.abc import Mapping
+from typing import Any
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document, and all else to standard error")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    precisions = ("auto", "bf16", "float32")
+    parser.add_argument("--precision", default="auto", choices=precisions, help="auto: bfloat16 where it is native")
+
+
+def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_key_and_value,
+        metavar="KEY=VALUE",
+        help="change config keys, such as model.scale=s or optimizer.lr=0.002",
+    )
+
+
+def overrides(args: argparse.Namespace, keys: Mapping[str, str]) -> dict[str, Any]:
+    """`--cfg-options`, and the flags that `keys` maps to config keys."""
+    flags = {key: getattr(args, flag) for flag, key in keys.items() if getattr(args, flag) is not None}
+    return dict(args.cfg_options) | flags
+
+
+def _key_and_value(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return key, ast.literal_eval(value)
+    except (ValueError, SyntaxError):
+        return key, words.get(value.lower(), value)

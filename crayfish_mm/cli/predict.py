@@ -1,0 +1,39 @@
+"""`crayfish predict`."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from crayfish_mm.cli.options import add_device, add_json
+from crayfish_mm.errors import CrayfishError
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("predict", help="run a model on images")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint")
+    parser.add_argument(
+        "sources", type=Path, nargs="+", metavar="SOURCE", help="images, folders of them, or one COCO file"
+    )
+    parser.add_argument("--out", type=Path, default=Path("predictions"), metavar="D", help="default: predictions")
+    parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
+    parser.add_argument("--max-det", type=int, default=300, metavar="N", help="the most instances per image")
+    formats = ("jsonl", "coco", "labelme", "csv", "overlay")
+    parser.add_argument("--format", nargs="+", action="extend", choices=formats, help="default: jsonl csv overlay")
+    add_device(parser)
+    add_json(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> dict[str, Any]:
+    from crayfish_mm.inference.batch import predict_sources
+    from crayfish_mm.inference.predictor import Predictor
+
+    predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision)
+    summary = predict_sources(predictor, args.sources, args.out, args.format or ("jsonl", "csv", "overlay"))
+    counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
+    print(f"{summary['images']:,} images at score {predictor.conf:g} or more: {counts}\nWritten to {args.out}")
+    if summary["labels_kept"]:
+        print(f"{summary['labels_kept']:,} label files were there already and are unchanged")
+    if failed := summary["unreadable"]:
+        raise CrayfishError("\n".join([f"{len(failed):,} images could not be read:", *failed[:10]]))
+    return summary

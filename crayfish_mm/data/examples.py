@@ -1,0 +1,90 @@
+"""Records as the network sees them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from crayfish_mm.data.cache import resized_pixels
+from crayfish_mm.data.records import Record
+from crayfish_mm.data.transforms.colour import PixelTransform
+from crayfish_mm.data.transforms.labels import Labels, scene_labels
+from crayfish_mm.data.transforms.scene import Layer, Scene, shift
+from crayfish_mm.registry import TRANSFORMS, Spec, build
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.preprocess import GREY, Frame, Resize
+from crayfish_mm.runtime.shapes import pieces_to_rle
+
+
+class PlainImages:
+    """Resized and padded exactly as for a prediction. An item is its index and its pixels."""
+
+    def __init__(self, records: Sequence[Record], size: int, resize: Resize) -> None:
+        self.records, self.size = records, size
+        self.frames = [Frame.fit(record.width, record.height, size, resize) for record in records]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: int) -> tuple[int, Pixels]:
+        frame = self.frames[index]
+        return index, frame.pad(resized_pixels(self.records[index], frame))
+
+    def batches(self, batch_size: int) -> list[list[int]]:
+        """Only inputs of one shape share a batch, so none is padded more than it would be alone."""
+        by_shape: dict[tuple[int, int], list[int]] = {}
+        for index, frame in enumerate(self.frames):
+            by_shape.setdefault(frame.input_shape, []).append(index)
+        return [
+            group[start : start + batch_size]
+            for group in by_shape.values()
+            for start in range(0, len(group), batch_size)
+        ]
+
+
+class AugmentedImages:
+    """An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it."""
+
+    def __init__(
+        self, images: PlainImages, classes: Sequence[str], augment: Sequence[Spec], masks: bool, seed: int, epochs: int
+    ) -> None:
+        self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
+        self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+        transforms = [build(TRANSFORMS, spec) for spec in augment]
+        self.geometry = [each for each in transforms if not isinstance(each, PixelTransform)]
+        self.colour = [each for each in transforms if isinstance(each, PixelTransform)]
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, key: tuple[int, int, int]) -> tuple[Pixels, Labels]:
+        epoch, position, index = key
+        rng = np.random.default_rng([self.seed, epoch, position, 1])
+
+        def another() -> Layer:
+            return self._layer(int(rng.integers(len(self))))
+
+        scene = Scene(self.images.size, [self._layer(index)], rng, epoch, self.epochs, another)
+        for move in self.geometry:
+            move(scene)
+        pixels = scene.render()
+        for change in self.colour:
+            if rng.random() < change.prob:
+                pixels = change.apply(pixels, rng)
+        return pixels, scene_labels(scene, self.class_ids, self.masks)
+
+    def _layer(self, index: int) -> Layer:
+        record, frame, size = self.images.records[index], self.images.frames[index], self.images.size
+        pixels = resized_pixels(record, frame)
+        if any(instance.crowd for instance in record.instances):
+            # Greyed out, or the unlabelled objects in a crowd would be taught as background.
+            pixels = pixels.copy()
+            pixels[_covered(record, frame, crowd=True) & ~_covered(record, frame, crowd=False)] = GREY
+        centred = shift((size - frame.resized_width) // 2, (size - frame.resized_height) // 2)
+        return Layer(pixels, frame, record.instances, centred)
+
+
+def _covered(record: Record, frame: Frame, crowd: bool) -> np.ndarray:
+    chosen = (instance for instance in record.instances if instance.crowd == crowd)
+    pieces = [[ring * frame.scale for ring in piece] for instance in chosen for piece in instance.pieces]
+    return coco_mask.decode(pieces_to_rle(pieces, frame.resized_height, frame.resized_width)) > 0

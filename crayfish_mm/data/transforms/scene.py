@@ -1,0 +1,62 @@
+"""What transforms work on: pictures placed on a canvas by matrices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.data.records import Instance
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.preprocess import GREY, Frame
+
+Matrix = NDArray[np.float64]
+"""(3, 3) affine map of continuous (x, y, 1)."""
+
+
+def shift(x: float, y: float) -> Matrix:
+    return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
+
+
+@dataclass
+class Layer:
+    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` from `pixels` to the canvas."""
+
+    pixels: Pixels
+    frame: Frame
+    instances: Sequence[Instance]
+    matrix: Matrix
+
+
+@dataclass
+class Scene:
+    """One training image in the making, on a square canvas of side `size`. Layers do not overlap.
+
+    Attributes:
+        rng: The only source of chance, which makes an image a function of the seed, the epoch and its position.
+        another: Draws a further picture from the training set.
+    """
+
+    size: int
+    layers: list[Layer]
+    rng: np.random.Generator
+    epoch: int
+    epochs: int
+    another: Callable[[], Layer]
+
+    def move(self, linear: NDArray[np.floating], offset: Sequence[float] = (0, 0)) -> None:
+        """Apply a (2, 2) map about the canvas's centre, and then a shift in pixels."""
+        half, matrix = self.size / 2, np.eye(3)
+        matrix[:2, :2] = linear
+        matrix = shift(half + offset[0], half + offset[1]) @ matrix @ shift(-half, -half)
+        for layer in self.layers:
+            layer.matrix = matrix @ layer.matrix
+
+    def render(self) -> Pixels:
+        canvas = np.full((self.size, self.size, 3), GREY[0], np.uint8)
+        for layer in self.layers:
+            # OpenCV puts whole coordinates at pixel centres.
+            matrix = (shift(-0.5, -0.5) @ layer.matrix @ shift(0.5, 0.5))[:2]
+            cv2.warpAffine(layer.pixels, matrix, canvas.shape[:2], canvas, borderMode=cv2.BORDER_TRANSPARENT)
+        return canvas

@@ -1,0 +1,87 @@
+"""The one evaluator, for validation during training and for `crayfish test`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.data.records import Record
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.evaluation.average_precision import precision_curves
+from crayfish_mm.evaluation.matching import Matches
+from crayfish_mm.evaluation.objects import Kind, Objects
+from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.preprocess import Frame
+
+MIN_SCORE = 0.001
+DEFAULT_THRESHOLD = 0.25
+"""For a model that found nothing on val, where no threshold is better than another."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """`metrics` is ready for JSON. `curves` holds, by kind and class, the precision at IoU 0.5 for 101 recalls."""
+
+    metrics: dict[str, Any]
+    curves: dict[Kind, dict[str, NDArray[np.float64]]]
+
+
+class Evaluator:
+    """`max_det` is how many detections are scored per class and image."""
+
+    def __init__(self, records: Sequence[Record], classes: Sequence[str], masks: bool, max_det: int = 100) -> None:
+        self.records, self.classes, self.max_det = records, classes, max_det
+        self.kinds: list[Kind] = ["bbox", "segm"] if masks else ["bbox"]
+        self.truths = [Objects.labelled(record, classes, masks).outside_ignored(record) for record in records]
+        if all(truth.crowd.all() for truth in self.truths):
+            raise CrayfishError(f"none of the {len(records)} images to score has a labelled object")
+
+    def detect(self, outputs: Outputs, frame: Frame, nms_iou: float | None) -> Objects:
+        """Post-process as a prediction does, keeping all that can count towards the scores."""
+        limit = min(self.max_det * len(self.classes), max(self.max_det, 300))
+        return Objects.predicted(postprocess(outputs, frame, self.classes, MIN_SCORE, limit, nms_iou))
+
+    def score(self, found: Sequence[Objects], threshold: float | None = None) -> Scores:
+        """Score a prediction for each record. With no `threshold`, choose the one with the best F1: on val only."""
+        found = [objects.outside_ignored(record) for objects, record in zip(found, self.records, strict=True)]
+        precision = precision_curves(found, self.truths, self.kinds, self.max_det)
+        matches = {kind: Matches(found, self.truths, kind, len(self.classes)) for kind in self.kinds}
+        finest = matches[self.kinds[-1]]
+        if threshold is None:
+            threshold = finest.best_threshold() or DEFAULT_THRESHOLD
+
+        metrics: dict[str, Any] = {}
+        per_class: dict[str, dict[str, Any]] = {
+            name: {"instances": int(count)} for name, count in zip(self.classes, finest.instances, strict=True)
+        }
+        for kind, curves in precision.items():
+            rates = matches[kind].rates(threshold)
+            columns = {
+                "mAP": {label: curve.mean() for label, curve in curves.items()},
+                "mAP_50": {label: curve[0].mean() for label, curve in curves.items()},
+                **{name: {label: values[label] for label in curves} for name, values in rates.items()},
+            }
+            for name, values in columns.items():
+                metrics[f"{kind}_{name}"] = float(np.mean(list(values.values())))
+                for label, class_name in enumerate(self.classes):
+                    per_class[class_name][f"{kind}_{name}"] = float(values[label]) if label in values else None
+        ignores = any(instance.label is None for record in self.records for instance in record.instances)
+        metrics |= {
+            "threshold": threshold,
+            "images": len(self.records),
+            "protocol": f"COCO AP at the original size, {self.max_det} detections per class and image"
+            + (", without boxes that lie half in ignored regions (VisDrone's rule)" if ignores else ""),
+            "per_class": per_class,
+            "confusion": finest.confusion(threshold).tolist(),
+        }
+        at_50 = {kind: {self.classes[i]: curve[0] for i, curve in precision[kind].items()} for kind in self.kinds}
+        return Scores(metrics, at_50)
+
+
+def fitness(metrics: dict[str, Any]) -> float:
+    """What the best checkpoint is best at: 0.1 mAP50 + 0.9 mAP50-95, summed over boxes and masks."""
+    return sum(
+        0.1 * metrics.get(f"{kind}_mAP_50", 0) + 0.9 * metrics.get(f"{kind}_mAP", 0) for kind in ("bbox", "segm")
+    )

@@ -1,0 +1,101 @@
+"""`crayfish test`: scoring a model on images that it has not learnt from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crayfish_mm.config import load_config, override
+from crayfish_mm.data.examples import PlainImages
+from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.data.records import Record
+from crayfish_mm.data.sample import locate
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.evaluation.evaluator import Evaluator, Scores
+from crayfish_mm.inference.overlays import write_overlay
+from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.files import write_json
+from crayfish_mm.runtime.prefetch import prefetch
+from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.provenance import as_remembered
+from crayfish_mm.training.settings import DataSettings, Settings
+
+_OVERLAYS = 12
+
+
+def test(
+    model: Path,
+    config: str | None,
+    overrides: Mapping[str, Any],
+    split: str | None,
+    out: Path | None,
+    device: str,
+    precision: str,
+) -> dict[str, Any]:
+    """Score `model` at the threshold chosen on val.
+
+    A `config` gives the network, and the data and the way to read it where it names them. The input size stays the one
+    that the model was trained at, unless `overrides` change it.
+    """
+    if out and (out / "last.ckpt").exists():
+        raise CrayfishError(f"{out} holds a run's own results; give another --out, such as {out / 'test'}")
+    checkpoint = Checkpoint.read(model)
+    values = checkpoint.card.config
+    if config:
+        given = load_config(config)
+        Settings.of(given)
+        data = {key: value for key, value in given.get("data", {}).items() if key in ("root", "read") and value}
+        values = {**values, **given, "data": values["data"] | data}
+    settings = Settings.of(override(values, overrides))
+    name, records = held_out(checkpoint.card, settings.data, split)
+    card = replace(checkpoint.card, config=settings.plain(), img_size=settings.data.img_size)
+    predictor = Predictor(replace(checkpoint, card=card), device=device, precision=precision)
+    scores = score(predictor, records, settings.max_det, card.threshold)
+    scores.metrics["split"] = name
+    if out:
+        write_report(out, scores, predictor, records)
+    return scores.metrics
+
+
+def held_out(card: ModelCard, data: DataSettings, split: str | None) -> tuple[str, list[Record]]:
+    """The split to score and its images. With no `split` asked for, that is test or, failing that, val.
+
+    The run's own images keep the split they had in it. Other data keeps its own splits, or is scored whole as "all".
+    """
+    dataset = read_dataset(locate(str(data.root)), data.read, card.classes)
+    splits = {name: list(records) for name, records in dataset.by_split().items()}
+    if remembered := as_remembered(dataset, card):
+        splits = remembered.by_split()
+        for given, known in zip(dataset.records, remembered.records, strict=True):
+            if given.split and not known.split:
+                splits.setdefault(given.split, []).append(given)
+    elif list(splits) == [None]:
+        return "all", splits[None]
+    for name in [split] if split else ["test", "val"]:
+        if name in splits:
+            return name, splits[name]
+    found = ", ".join(f"{len(records)} in {name or 'no split'}" for name, records in splits.items())
+    raise CrayfishError(f"{dataset.root} has no {split or 'test or val'} images for this model; it has {found}")
+
+
+def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:
+    """With no `threshold`, the best one on these images is chosen, so they must be the validation images."""
+    card, network = predictor.card, predictor.network
+    images = PlainImages(records, card.img_size, card.resize)
+    evaluator = Evaluator(records, card.classes, network.detector.has_masks, max_det)
+    loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
+    found = [evaluator.detect(network(pixels), images.frames[index], card.nms_iou) for index, pixels in loaded]
+    return evaluator.score(found, threshold)
+
+
+def write_report(folder: Path, scores: Scores, predictor: Predictor, records: Sequence[Record]) -> None:
+    """The metrics, their figures, and overlays of images spread evenly through the split."""
+    from crayfish_mm.experiments.figures import plot_confusion, plot_precision_recall
+
+    write_json(folder / "metrics.json", scores.metrics)
+    plot_precision_recall(folder / "pr_curves.png", scores)
+    plot_confusion(folder / "confusion.png", scores.metrics)
+    for number, record in enumerate(records[:: -(-len(records) // _OVERLAYS)], 1):
+        path = folder / "overlays" / f"{number:02}_{Path(record.name).stem[:100]}.jpg"
+        write_overlay(path, record.source, predictor(predictor.read(record.source)))

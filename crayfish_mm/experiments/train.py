@@ -1,0 +1,94 @@
+"""`crayfish train`: from a config to checkpoints, scores and pictures."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from lightning import Callback
+from lightning.pytorch.utilities import rank_zero_only
+
+from crayfish_mm.config import override
+from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.data.records import Dataset
+from crayfish_mm.data.sample import locate
+from crayfish_mm.data.split import apply_split, split_dataset
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.experiments.figures import plot_history
+from crayfish_mm.experiments.scoring import score, write_report
+from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.fit import fit, say, sole_run
+from crayfish_mm.training.provenance import as_remembered
+from crayfish_mm.training.settings import Settings
+
+
+def train(
+    config: Mapping[str, Any], name: str, resume: bool = False, callbacks: Sequence[Callback] = ()
+) -> dict[str, Any] | None:
+    """Train, and score the best checkpoint on val. Returns metrics.json's content in the first process, else None.
+
+    Args:
+        name: Names the folder under `work_dirs` when the config has no `work_dir`.
+        resume: Go on from the work directory's last.ckpt, if it has one yet.
+    """
+    settings = Settings.of(config)
+    if settings.data.root is None:
+        raise CrayfishError("say what to train on: --data FOLDER, or --data sample for the built-in synthetic crayfish")
+    work_dir = _work_dir(settings.work_dir, name, resume)
+    root = locate(settings.data.root).resolve()
+    dataset = _split(read_dataset(root, settings.data.read), settings, work_dir)
+    say(dataset.summary())
+    # Stored with a full path, the data is found from any folder; the built-in samples are found by name.
+    stored_root = str(root) if Path(settings.data.root).exists() else settings.data.root
+    settings = Settings.of(override(config, {"data.root": stored_root, "work_dir": str(work_dir)}))
+
+    with sole_run(work_dir):
+        recorder = fit(settings, dataset, work_dir, callbacks)
+        if rank_zero_only.rank:
+            return None
+        checkpoint, val = Checkpoint.read(work_dir / "best.ckpt"), dataset.subset("val")
+        predictor = Predictor(checkpoint, device=settings.accelerator, precision=settings.precision)
+        scores = score(predictor, val, settings.max_det, threshold=None)
+        predictor.conf = scores.metrics["threshold"]
+        replace(checkpoint, card=replace(checkpoint.card, threshold=predictor.conf)).write()
+        scores.metrics.update(
+            split="val",
+            epochs=len(recorder.history),
+            best_epoch=recorder.best_epoch,
+            train_seconds=round(sum(row["seconds"] for row in recorder.history), 1),
+            work_dir=str(work_dir),
+        )
+        write_report(work_dir, scores, predictor, val)
+        plot_history(work_dir / "curves.png", recorder.history)
+        return scores.metrics
+
+
+def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
+    """A run's checkpoints are never overwritten: default folders are numbered, and `resume` takes the latest."""
+
+    def taken(folder: Path) -> bool:
+        return (folder / "last.ckpt").exists() or (folder / "best.ckpt").exists()
+
+    if asked:
+        if taken(Path(asked)) and not resume:
+            raise CrayfishError(
+                f"{asked} already holds a run: add --resume to go on with it, or give another --work-dir"
+            )
+        return Path(asked)
+
+    def numbered(number: int) -> Path:
+        return Path("work_dirs", f"{name}_{number}" if number > 1 else name)
+
+    free = next(number for number in itertools.count(1) if not taken(numbered(number)))
+    return numbered(free - 1 if resume else free)
+
+
+def _split(dataset: Dataset, settings: Settings, work_dir: Path) -> Dataset:
+    if (work_dir / "last.ckpt").exists():
+        return apply_split(dataset, work_dir / "split.json")
+    if settings.load_from and not any(record.split for record in dataset.records):
+        # A fresh split would put images that the starting weights have learnt into val and test.
+        dataset = as_remembered(dataset, Checkpoint.read(Path(settings.load_from)).card) or dataset
+    return split_dataset(dataset, settings.data.split)

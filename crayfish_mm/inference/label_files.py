@@ -1,0 +1,74 @@
+"""Predictions in the formats that labelling tools and scorers read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from crayfish_mm.data.formats.coco import coco_ids
+from crayfish_mm.data.formats.labelme import write_labelme
+from crayfish_mm.data.geometry import rectangle
+from crayfish_mm.data.records import Instance, Record
+from crayfish_mm.runtime.files import write_json
+from crayfish_mm.runtime.results import Result
+
+_TOLERANCE = 1 / 1000
+"""How far a pre-label may stray from the mask, as a share of the image's long side."""
+
+
+def write_prelabels(path: Path, image: Path, result: Result) -> bool:
+    """Write LabelMe shapes with few enough points to edit by hand. False, and no change, if the file exists."""
+    tolerance = _TOLERANCE * max(result.width, result.height)
+    instances = []
+    for label, box, score, pieces in zip(
+        result.labels, result.boxes.tolist(), result.scores, result.pieces, strict=True
+    ):
+        # Holes are filled: LabelMe could hold them only in a bitmap, which cannot be edited.
+        rings = [cv2.approxPolyDP(np.float32(piece[0]), tolerance, closed=True)[:, 0] for piece in pieces]
+        outline = [[ring] for ring in rings if len(ring) >= 3]
+        shape = outline or [[rectangle(*box)]]
+        instances.append(Instance(label, tuple(box), shape, outlined=bool(outline), score=float(score)))
+    return write_labelme(Record(image.name, image, result.width, result.height, instances), path)
+
+
+class CocoResults:
+    """A COCO file with a `score` in each annotation. Its `annotations` are a results list for COCO's scorer.
+
+    Args:
+        labelled: Records whose ids to use, so that the results line up with their COCO file. Others count from 1.
+    """
+
+    def __init__(self, classes: Sequence[str], labelled: Sequence[Record] = ()) -> None:
+        image_ids, self._category_ids = coco_ids(labelled, classes)
+        self._known = {
+            record.source.resolve(): number
+            for record, number in zip(labelled, image_ids, strict=True)
+            if isinstance(record.source, Path)
+        }
+        self._images: list[dict[str, Any]] = []
+        self._annotations: list[dict[str, Any]] = []
+
+    def add(self, image: Path, result: Result) -> None:
+        image_id = self._known.get(image.resolve(), len(self._images) + 1)
+        self._images.append({"id": image_id, "file_name": str(image), "width": result.width, "height": result.height})
+        for (label, score, x1, y1, x2, y2, area), rle in zip(result.rows(), result.rles, strict=True):
+            width, height = round(x2 - x1, 2), round(y2 - y1, 2)
+            self._annotations.append(
+                {
+                    "id": len(self._annotations) + 1,
+                    "image_id": image_id,
+                    "category_id": self._category_ids[label],
+                    "score": score,
+                    "bbox": [x1, y1, width, height],
+                    "area": width * height if area is None else area,
+                    "iscrowd": 0,
+                    **({"segmentation": rle} if rle else {}),
+                }
+            )
+
+    def write(self, path: Path) -> None:
+        categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
+        document = {"info": {}, "images": self._images, "annotations": self._annotations, "categories": categories}
+        write_json(path, document, indent=None)

@@ -1,0 +1,89 @@
+"""Checkpoints: tensors under `state_dict` and plain values under `crayfish`, written atomically, never unpickled."""
+
+import os
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.models.detectors.base import Detector, build_detector
+from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.files import replacing
+from crayfish_mm.training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    card: ModelCard
+    weights: Mapping[str, Tensor]
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        contents = read_contents(path)
+        return cls(path, ModelCard.from_dict(contents["crayfish"], path), contents["state_dict"])
+
+    def contents(self) -> dict[str, Any]:
+        return {"crayfish": self.card.to_dict(), "state_dict": {k: v.cpu() for k, v in self.weights.items()}}
+
+    def write(self) -> None:
+        write_contents(self.path, self.contents())
+
+    def detector(self) -> Detector:
+        detector = build_detector(Settings.of(self.card.config).model, len(self.card.classes))
+        try:
+            detector.load_state_dict(self.weights)
+        except RuntimeError as error:
+            detail = str(error).splitlines()[1].strip()[:160]
+            raise CrayfishError(f"{self.path}: its weights do not fit the config's model ({detail})") from error
+        return detector.eval()
+
+    def load_into(self, detector: Detector, classes: list[str]) -> str:
+        """Start `detector` from every tensor that fits, matching classes by name. Returns a line saying what loaded."""
+        own = detector.state_dict()
+        stored = {name: tensor for name, tensor in self.weights.items() if name in own}
+        shared = [name for name in classes if name in self.card.classes]
+        # The tensors with a row per class are those that grow when a class is added.
+        grown = build_detector(Settings.of(self.card.config).model, len(self.card.classes) + 1).state_dict()
+        for name, tensor in stored.items():
+            if len(tensor.shape) and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:]):
+                stored[name] = own[name].clone()
+                stored[name][[classes.index(c) for c in shared]] = tensor[[self.card.classes.index(c) for c in shared]]
+        fitting = {name: tensor for name, tensor in stored.items() if tensor.shape == own[name].shape}
+        share = sum(tensor.numel() for tensor in fitting.values()) / sum(tensor.numel() for tensor in own.values())
+        if share < 0.25:
+            raise CrayfishError(
+                f"{self.path} is another kind of model: it fits only {share:.0%} of the config's weights"
+            )
+        detector.load_state_dict(fitting, strict=False)
+        new = ", ".join(name for name in classes if name not in shared) or "none"
+        return f"Loaded {share:.0%} of the weights from {self.path}; new classes: {new}"
+
+
+def read_contents(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        hint = f"; did you mean {path / 'best.ckpt'}?" if (path / "best.ckpt").is_file() else ""
+        raise CrayfishError(f"{path}: no such checkpoint file{hint}")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise CrayfishError(
+            f"{path}: not a crayfish_mm checkpoint (it holds more than tensors and plain values, so it was not opened)"
+        ) from error
+    except Exception as error:  # What torch raises depends on the bytes it trips over.
+        raise CrayfishError(f"{path}: not a crayfish_mm checkpoint, or a damaged one") from error
+    if not isinstance(contents, dict) or not {"crayfish", "state_dict"} <= contents.keys():
+        raise CrayfishError(f"{path}: a PyTorch file, but not a crayfish_mm checkpoint (it has no config or classes)")
+    return contents
+
+
+def write_contents(path: Path, contents: Mapping[str, Any]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        torch.save(contents, file)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,141 @@
+"""The one DataModule."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from lightning import LightningDataModule
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from crayfish_mm.data.examples import AugmentedImages, PlainImages
+from crayfish_mm.data.records import Dataset
+from crayfish_mm.data.transforms.labels import Labels
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.models.detectors.base import Detector
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.training.hardware import loader_workers
+from crayfish_mm.training.settings import Settings
+
+_VAL_BATCH = 8
+
+
+@dataclass
+class Batch:
+    """`images` are (batch, 3, height, width) uint8, channels-last. Training has `labels`, and validation `indices`.
+
+    Labels stay arrays on the host: they leave a worker cheaply, and reach the device joined, in one copy.
+    """
+
+    images: Tensor
+    labels: Sequence[Labels] = ()
+    indices: Sequence[int] = ()
+
+    def samples(self) -> list[DetDataSample]:
+        return [
+            DetDataSample(
+                metainfo={"img_shape": tuple(self.images.shape[2:])},
+                gt_instances=InstanceData(
+                    bboxes=torch.from_numpy(labels.boxes),
+                    labels=torch.from_numpy(labels.class_ids),
+                    mask_windows=labels.mask_windows,
+                    mask_crops=labels.mask_crops,
+                ),
+            )
+            for labels in self.labels
+        ]
+
+    def pin_memory(self) -> "Batch":
+        return Batch(self.images.pin_memory(), self.labels, self.indices)
+
+
+def stack_images(images: Sequence[Pixels]) -> Tensor:
+    return torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2)
+
+
+class EpochBatches:
+    """One process's share of every batch of the current epoch. The last batch is filled up from the first.
+
+    The batches are the same on any number of processes, and after a resume.
+    """
+
+    def __init__(self, count: int, batch_size: int, seed: int, epoch: Callable[[], int], share: slice) -> None:
+        self.count, self.batch_size, self.seed, self.epoch, self.share = count, batch_size, seed, epoch, share
+
+    def __len__(self) -> int:
+        return -(-self.count // self.batch_size)
+
+    def __iter__(self) -> Iterator[list[tuple[int, int, int]]]:
+        epoch = self.epoch()
+        order = np.resize(
+            np.random.default_rng([self.seed, epoch]).permutation(self.count), len(self) * self.batch_size
+        )
+        keys = [(epoch, position, index) for position, index in enumerate(order.tolist())]
+        for start in range(0, len(keys), self.batch_size):
+            yield keys[start : start + self.batch_size][self.share]
+
+
+class CrayfishData(LightningDataModule):
+    def __init__(self, dataset: Dataset, settings: Settings, detector: Detector) -> None:
+        super().__init__()
+        self.settings, data = settings, settings.data
+        if data.batch_size % (processes := settings.devices * settings.num_nodes):
+            raise CrayfishError(f"a batch of {data.batch_size} images cannot be shared among {processes} devices")
+        train, self.val = (PlainImages(dataset.subset(s), data.img_size, detector.resize) for s in ("train", "val"))
+        self.train = AugmentedImages(
+            train, dataset.classes, data.augment, detector.has_masks, settings.seed, settings.schedule.epochs
+        )
+
+    def train_dataloader(self) -> DataLoader:
+        trainer: Any = self.trainer
+        share = slice(trainer.global_rank, None, trainer.world_size)
+        batches = EpochBatches(
+            len(self.train), self.settings.data.batch_size, self.settings.seed, lambda: trainer.current_epoch, share
+        )
+        return _loader(self.train, batches, _collate_train, self._workers(), trainer.strategy.root_device)
+
+    def val_dataloader(self) -> DataLoader:
+        trainer: Any = self.trainer
+        batches = self.val.batches(_VAL_BATCH)
+        # Lightning would skip a process with nothing to do, and the others would wait for it; repeats are dropped later.
+        own = batches[trainer.global_rank :: trainer.world_size] or batches[-1:]
+        return _loader(self.val, own, _collate_plain, min(self._workers(), 2), trainer.strategy.root_device)
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return Batch(batch.images.to(device, non_blocking=True), batch.labels, batch.indices)
+
+    def _workers(self) -> int:
+        trainer: Any = self.trainer
+        if self.settings.data.workers is not None:
+            return self.settings.data.workers
+        return loader_workers(trainer.strategy.root_device.type, self.settings.devices)
+
+
+def _loader(images: Any, batches: Any, collate: Callable[..., Batch], workers: int, device: torch.device) -> DataLoader:
+    return DataLoader(
+        images,
+        batch_sampler=batches,
+        collate_fn=collate,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_one_thread,
+        generator=torch.Generator(),  # so that starting a loader draws nothing from the model's generator
+    )
+
+
+def _one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)
+
+
+def _collate_train(items: Sequence[tuple[Pixels, Labels]]) -> Batch:
+    return Batch(stack_images([pixels for pixels, _ in items]), labels=[labels for _, labels in items])
+
+
+def _collate_plain(items: Sequence[tuple[int, Pixels]]) -> Batch:
+    return Batch(stack_images([pixels for _, pixels in items]), indices=[index for index, _ in items])

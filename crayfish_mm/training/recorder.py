@@ -1,0 +1,73 @@
+"""What happens at the end of each epoch: the logs, the checkpoints, and stopping early."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from crayfish_mm.evaluation.evaluator import fitness
+from crayfish_mm.runtime.files import write_csv
+from crayfish_mm.training.checkpoints import read_contents, write_contents
+
+
+class AtomicCheckpointIO(TorchCheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_contents(Path(path), checkpoint)
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        return read_contents(Path(path))
+
+
+class Recorder(Checkpoint):
+    """`history` has a row per epoch. It is stored in last.ckpt, and all else that a resume needs follows from it."""
+
+    def __init__(self, work_dir: Path, patience: int) -> None:
+        self.work_dir, self.patience = work_dir, patience
+        self.history: list[dict[str, float]] = []
+
+    @property
+    def best_epoch(self) -> int:
+        """Counts from 1. Of equally good epochs it is the last, so a run is not stopped before it scores at all."""
+        scored = [(row["fitness"], row["epoch"]) for row in self.history if "fitness" in row]
+        return int(max(scored)[1]) if scored else len(self.history)
+
+    @property
+    def out_of_patience(self) -> bool:
+        return len(self.history) - self.best_epoch >= self.patience
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"history": self.history}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.history = state_dict["history"]
+
+    def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
+        self._started = time.perf_counter()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        names = list(module.epoch_losses[0])
+        losses = torch.stack([step[name] for step in module.epoch_losses for name in names]).view(-1, len(names))
+        means = trainer.strategy.reduce(losses.where(losses.isfinite(), torch.nan).nanmean(0))
+        row = {
+            "epoch": trainer.current_epoch + 1,
+            "seconds": round(time.perf_counter() - self._started, 2),
+            "lr": max(group["lr"] for group in trainer.optimizers[0].param_groups),
+            **dict(zip(names, means.tolist(), strict=True)),
+        }
+        if module.metrics:
+            row |= {name: value for name, value in module.metrics.items() if isinstance(value, float)}
+            row["fitness"] = fitness(module.metrics)
+        self.history.append(row)
+        for logger in trainer.loggers:
+            logger.log_metrics(row, step=row["epoch"])
+        if trainer.is_global_zero:
+            if module.metrics and self.best_epoch == row["epoch"]:
+                module.checkpoint(self.work_dir / "best.ckpt").write()
+            columns = list(max(self.history, key=len))
+            write_csv(self.work_dir / "log.csv", columns, ([each.get(c, "") for c in columns] for each in self.history))
+        trainer.save_checkpoint(self.work_dir / "last.ckpt", weights_only=False)
+        trainer.should_stop = self.out_of_patience

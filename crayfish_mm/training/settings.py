@@ -1,0 +1,77 @@
+"""Every key that a config may have. docs/configs.md says what each means."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from crayfish_mm.config import Section, parse
+from crayfish_mm.data.formats import ReadOptions
+from crayfish_mm.data.split import SplitOptions
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.preprocess import STRIDE
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+class DataSettings(Section):
+    root: str | None = None
+    img_size: Annotated[int, Field(ge=2 * STRIDE, le=4096, multiple_of=STRIDE)] = 640
+    batch_size: PositiveInt = 16
+    workers: NonNegativeInt | None = None
+    read: ReadOptions = ReadOptions()
+    split: SplitOptions = SplitOptions()
+    augment: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class ScheduleSettings(Section):
+    epochs: PositiveInt
+    warmup_share: Fraction = 0.0
+    warmup_steps: NonNegativeInt = 0
+    decay_share: Fraction = 1.0
+    final_lr: Fraction = 0.01
+    lr_factors: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    accumulate: PositiveInt = 1
+    loss_scale: PositiveFloat = 1.0
+    clip_norm: PositiveFloat = 10.0
+    ema_ramp: PositiveInt | None = None
+    val_interval: PositiveInt = 1
+    patience: PositiveInt = 100
+
+
+class CustomImports(Section):
+    imports: list[str] = Field(default_factory=list)
+    allow_failed_imports: bool = False
+
+
+class Settings(Section):
+    model: dict[str, Any]
+    data: DataSettings = DataSettings()
+    optimizer: dict[str, Any]
+    schedule: ScheduleSettings
+    max_det: Annotated[int, Field(gt=10)] = 100
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    devices: PositiveInt = 1
+    num_nodes: PositiveInt = 1
+    accelerator: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "bf16", "float32"] = "auto"
+    cuda_graph: bool = True
+    work_dir: str | None = None
+    load_from: str | None = None
+    custom_imports: CustomImports = CustomImports()
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Settings":
+        """Check a config, and import the modules that register its user's own components."""
+        settings = parse(cls, config)
+        for module in settings.custom_imports.imports:
+            try:
+                import_module(module)
+            except ImportError as error:
+                if not settings.custom_imports.allow_failed_imports:
+                    raise CrayfishError(f"custom_imports: {error}. Is its folder on PYTHONPATH?") from error
+        return settings
+
+    def plain(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
