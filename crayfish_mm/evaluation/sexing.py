@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crayfish_mm.runtime.sexing import Animal, SexRule, box_iou, sex_animals
+from crayfish_mm.runtime.sexing import Animal, SexRule, best_matching, box_iou, sex_animals
 
 Truth: TypeAlias = tuple[ArrayLike, Sequence[str]]
 """One image's (n, 4) xyxy boxes and their class names."""
@@ -54,13 +54,9 @@ def score_sexing(images: Iterable[tuple[Truth, Prediction]], rule: SexRule) -> d
 
 
 def _match(truths: Sequence[Animal], predicted: Sequence[Animal]) -> dict[int, Animal]:
-    """Predictions by the index of their true animal. As in COCO, each in order of score takes the best that is free."""
+    """Predictions by the index of their true animal. Boxes alone decide, whatever the sexes."""
     if not truths or not predicted:
         return {}
     iou = box_iou(np.array([animal.box for animal in predicted]), np.array([animal.box for animal in truths]))
-    found = {}
-    for animal, overlaps in zip(predicted, iou, strict=True):
-        if overlaps[best := int(overlaps.argmax())] >= _MATCH_IOU:
-            found[best] = animal
-            iou[:, best] = 0
-    return found
+    pairs, _ = best_matching(np.where(iou >= _MATCH_IOU, iou, 0))
+    return {true: predicted[guess] for guess, true in pairs}

@@ -171,6 +171,15 @@ def box_iou(first: Floats, second: Floats) -> Floats:
     return shared / (_areas(first)[:, None] + _areas(second) - shared)
 
 
+def best_matching(fit: Floats) -> tuple[list[tuple[int, int]], float]:
+    """The one-to-one (row, column) pairs with the highest total fit, and that total. A fit of 0 makes no pair."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and a segmenting model never needs it.
+
+    rows, columns = linear_sum_assignment(fit, maximize=True)
+    pairs = [(row, column) for row, column in zip(rows, columns, strict=True) if fit[row, column] > 0]
+    return pairs, float(fit[rows, columns].sum())
+
+
 def _judged(animal: Animal, rule: SexRule) -> Animal:
     """The animal with the verdict on its evidence."""
     weaker, stronger = sorted((animal.female, animal.male))
@@ -219,24 +228,16 @@ def _share_out(fit: Floats, evidence: Floats, rule: SexRule) -> tuple[NDArray[np
     strong, sexes = evidence.max(axis=1) >= rule.gonad_score, evidence.argmax(axis=1)
     owners = np.where(fit.max(axis=0) > 0, fit.argmax(axis=0), -1)
     ambiguous = np.zeros(len(fit), bool)
-    pairs, total = _best_matching(fit * strong)
+    pairs, total = best_matching(fit * strong)
     for animal, site in pairs:
         owners[site] = animal
         otherwise = fit * strong
         otherwise[animal, sexes == sexes[site]] = 0
-        other_pairs, other_total = _best_matching(otherwise)
+        other_pairs, other_total = best_matching(otherwise)
         rivals = [rival for rival, taken in other_pairs if taken == site]
         if rivals and total - other_total <= rule.owner_margin:
             ambiguous[[animal, *rivals]] = True
     return owners, ambiguous
-
-
-def _best_matching(fit: Floats) -> tuple[list[tuple[int, int]], float]:
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and a segmenting model never needs it.
-
-    rows, columns = linear_sum_assignment(fit, maximize=True)
-    pairs = [(row, column) for row, column in zip(rows, columns, strict=True) if fit[row, column] > 0]
-    return pairs, float(fit[rows, columns].sum())
 
 
 def _intersections(first: Floats, second: Floats) -> Floats:
