@@ -43,7 +43,7 @@ class Groups:
             if options.stratify_column:
                 self.strata = table.column(options.stratify_column, names, animals)
         if options.find_copies:
-            links += find_copies([record.source for record in records])
+            links += find_copies(records)
         first, second = np.array(links, dtype=int).reshape(-1, 2).T
         graph = coo_array((np.ones(len(first)), (first, second)), shape=(len(names), len(names)))
         self.index: NDArray[np.integer] = connected_components(graph, directed=False)[1]
