@@ -39,8 +39,8 @@ def iou_and_giou(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     intersection = _area(shared.clamp(min=0))
     union = _area(first_size) + _area(second_size) - intersection
     enclosing = _area(sizes - shared)
-    iou = intersection / union.clamp(min=_EPS**2)
-    return iou, iou - (enclosing - union) / enclosing.clamp(min=_EPS**2)
+    iou = intersection / union.clamp(min=_EPS)
+    return iou, iou - (enclosing - union) / enclosing.clamp(min=_EPS)
 
 
 def _area(sizes: Tensor) -> Tensor:

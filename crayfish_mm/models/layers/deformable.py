@@ -37,21 +37,20 @@ class DeformableAttention(nn.Module):
             memory: (batch, cells, width), the levels one after another.
             shapes: Each level's height and width.
         """
+        # Cells and queries are the last axis throughout: grid_sample's gradient comes back that way, and sums over
+        # points then run along whole rows. Images and heads share the first axis.
+        values = torch.baddbmm(self.value.bias[:, None], self.value.weight.expand(memory.shape[0], -1, -1), memory.mT)
+        values = self._by_head(values.float()).split([height * width for height, width in shapes], -1)
+        weights = self._by_head(self.weights(queries).float().mT).softmax(1).split(self.points, 1)
+        offsets = self.offsets(queries).float().unflatten(-1, (-1, 2)).transpose(1, 2)
+        centres, sizes = boxes[:, None].chunk(2, -1)
+        grids = self._by_head(2 * centres - 1 + offsets * (sizes / self.points))  # from -1 to 1, not 0 to 1
+        first, *rest = (
+            functional.grid_sample(value.unflatten(-1, shape), grid, align_corners=False) * weight[:, None]
+            for value, shape, grid, weight in zip(values, shapes, grids.split(self.points, 1), weights, strict=True)
+        )
+        return self.output(sum(rest, first).sum(2).unflatten(0, (-1, self.heads)).flatten(1, 2).mT)
 
-        def by_head(x: Tensor) -> Tensor:
-            """(batch, rows, heads * n) as float32 (batch * heads, rows, n), in one copy."""
-            x = x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-            return x.to(torch.float32, memory_format=torch.contiguous_format).flatten(0, 1)
-
-        # grid_sample's coordinates run from -1 to 1.
-        centres, sizes = boxes[:, :, None].chunk(2, -1)
-        offsets = self.offsets(queries).float().unflatten(-1, (-1, 2))
-        grids = by_head((2 * centres - 1 + offsets * (sizes / self.points)).flatten(2)).unflatten(-1, (-1, 2))
-        weights = by_head(self.weights(queries)).softmax(-1)
-        values = by_head(self.value(memory)).split([height * width for height, width in shapes], 1)
-        samples = [
-            functional.grid_sample(value.unflatten(1, shape).permute(0, 3, 1, 2), grid, align_corners=False)
-            for value, shape, grid in zip(values, shapes, grids.split(self.points, 2), strict=True)
-        ]
-        attended = (torch.cat(samples, -1) * weights[:, None]).sum(-1)
-        return self.output(attended.unflatten(0, (-1, self.heads)).flatten(1, 2).transpose(1, 2))
+    def _by_head(self, x: Tensor) -> Tensor:
+        """(batch, heads * n, ...) as (batch * heads, n, ...)."""
+        return x.unflatten(1, (self.heads, -1)).flatten(0, 1).contiguous()
