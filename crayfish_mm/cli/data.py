@@ -151,6 +151,7 @@ def _convert(args: argparse.Namespace) -> dict[str, Any]:
 def _split(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.data.formats import read_dataset
     from crayfish_mm.data.split import save_split, split_dataset
+    from crayfish_mm.data.split.saved import read_split
 
     path, read, options = _inputs(args)
     dataset = read_dataset(path, read)
@@ -162,6 +163,8 @@ def _split(args: argparse.Namespace) -> dict[str, Any]:
     sizes = {}
     for fold, file in files.items():
         result = split_dataset(dataset, options.model_copy(update={"fold": fold}))
+        if file.exists():
+            read_split(file)  # Refuses anything else, so a slip of the path cannot cost a label file.
         save_split(result, file)
         print(f"{result.summary()}\nWrote {file}; train on it with --cfg-options data.split.file={file}")
         sizes[str(file)] = {split: len(records) for split, records in result.by_split().items()}

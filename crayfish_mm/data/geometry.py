@@ -32,6 +32,12 @@ def bounds(pieces: Sequence[Piece]) -> tuple[float, float, float, float]:
     return x1, y1, x2, y2
 
 
+def surrounds(outer: Piece, inner: Piece) -> bool:
+    """Whether nine tenths of `inner` lie in `outer`."""
+    region = _region(inner)
+    return bool(region.intersection(_region(outer)).area >= 0.9 * region.area)
+
+
 def area(pieces: Sequence[Piece]) -> float:
     """By the shoelace formula, so overlaps count twice."""
     return sum(_ring_area(outer) - sum(map(_ring_area, holes)) for outer, *holes in pieces)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import struct
+import tempfile
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,10 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import cache_folder, replacing
 from crayfish_mm.runtime.images import ImageSource, from_pil, open_image, orientation_of
 
 LONG_SIDE = 192
+_FOLDER = f"thumbnails-{LONG_SIDE}"
 _HEADER = struct.Struct("<5I")
 _MOST_THREADS = 8
 
@@ -39,18 +42,30 @@ class Thumbnail:
         return np.frombuffer(content, np.uint8, offset=_HEADER.size).reshape(_HEADER.unpack_from(content)[3:])
 
 
+def require_cache() -> None:
+    """Fail now and clearly, not later as if some image were at fault."""
+    folder = cache_folder(_FOLDER)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise CrayfishError(
+            f"{folder}: {error.strerror}. Set CRAYFISH_CACHE to a folder that can be written."
+        ) from None
+
+
 def cache_key(source: ImageSource) -> str:
     """Changes when the file does."""
     if isinstance(source, Path):
         status = source.stat()
-        source = os.fsencode(f"{source.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ino}")
+        source = os.fsencode(f"{source.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
     return hashlib.sha256(source).hexdigest()[:32]
 
 
 def thumbnail_of(source: ImageSource) -> Thumbnail:
     """Decodes the whole file the first time, so a damaged one raises `ImageError` here and not during training."""
     key = cache_key(source)
-    file = cache_folder(f"thumbnails-{LONG_SIDE}") / key[:2] / key
+    file = cache_folder(_FOLDER) / key[:2] / key
     if not file.is_file() or file.stat().st_size <= _HEADER.size:
         with open_image(source) as image:
             orientation = orientation_of(image)

@@ -67,7 +67,7 @@ def draw_instances(
     corners = np.asarray(boxes, dtype=float).reshape(-1, 2, 2) * scale
     palette = {name: class_colour(index) for index, name in enumerate(classes or sorted(set(labels)))}
     colours = [palette.get(label, _GREY) for label in labels]
-    stroke = max(1, round(max(width, height) / 640))
+    stroke = max(1, round(max(width, height) / 480))
     largest_first = np.argsort(-(corners[:, 1] - corners[:, 0]).prod(axis=1), kind="stable").tolist()
     for i in largest_first:
         if pieces is not None and len(pieces[i]):
@@ -120,7 +120,7 @@ class _Tags:
     def __init__(self, image: Image.Image) -> None:
         self.image = image
         self._draw = ImageDraw.Draw(image)
-        size = max(10, round(max(image.size) / 64))
+        size = max(11, round(max(image.size) / 54))
         self._font, self._height, self._pad = _font(size), round(size * 1.35), max(2, size // 4)
         self._taken: NDArray[np.floating] = np.zeros((0, 4))
         self._key_end = (self._pad, self._pad)

@@ -11,6 +11,7 @@ from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import Labels, Sheet
 from crayfish_mm.data.records import Dataset
+from crayfish_mm.data.thumbnails import require_cache
 from crayfish_mm.errors import CrayfishError
 
 __all__ = ["ReadOptions", "class_key", "read_dataset", "scan_dataset"]
@@ -35,6 +36,7 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     """Like `read_dataset`, but errors are listed in `problems` and whatever can be read is returned."""
     if not path.exists():
         raise CrayfishError(f"{path}: no such file or folder")
+    require_cache()
     fixed = options.classes if classes is None else classes
     name, labels = _best_format(Folder(path), options.format, options.classes or classes)
     _add_unlabelled(labels, options)

@@ -14,7 +14,7 @@ from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.data.thumbnails import Thumbnail, in_threads, thumbnail_of
 from crayfish_mm.runtime.images import ImageError
-from crayfish_mm.runtime.shapes import Ring
+from crayfish_mm.runtime.shapes import Piece, Ring
 
 _VERIFY = "check the overlays"
 _WHOLE = 0.6
@@ -173,7 +173,7 @@ def _instances(labels: Labels, sheet: Sheet, options: ReadOptions, usual: dict[s
         if group[1:]:
             where = "shapes " + ", ".join(shape.where.split()[-1] for shape in group)
             _report_merge(labels, sheet, group, where, usual.get(first.label, 0))
-        pieces = [piece for shape in group for piece in shape.pieces]
+        pieces = _pieces_of(group)
         yield Instance(
             None if first.label == IGNORED else first.label,
             geometry.bounds(pieces),
@@ -186,6 +186,13 @@ def _instances(labels: Labels, sheet: Sheet, options: ReadOptions, usual: dict[s
             score=first.score,
             where=where,
         )
+
+
+def _pieces_of(group: Sequence[Shape]) -> list[Piece]:
+    """A box grouped with an outline that it surrounds is the same object's box, and adds nothing to the mask."""
+    outlines = [piece for shape in group if shape.outlined for piece in shape.pieces]
+    boxes = [piece for shape in group if not shape.outlined for piece in shape.pieces]
+    return outlines + [box for box in boxes if not any(geometry.surrounds(box, piece) for piece in outlines)]
 
 
 def _report_merge(labels: Labels, sheet: Sheet, group: Sequence[Shape], where: str, usual_area: float) -> None:

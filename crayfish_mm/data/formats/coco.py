@@ -10,7 +10,7 @@ from pycocotools import mask as coco_mask
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.folder import split_named
+from crayfish_mm.data.formats.folder import as_posix, split_named
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
 from crayfish_mm.data.formats.text import Coordinate, limit_points
 from crayfish_mm.data.records import Dataset, Instance, Record
@@ -97,7 +97,7 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
     ids = {name: number for number, name in names.items()}
     named_split = split_named(re.split(r"[-_. ]", path.stem))
     for image in file.images:
-        with labels.reading(path):
+        with labels.reading(Sheet(path, labels.folder.root / as_posix(image.file_name))):
             found = labels.image_for(path, image.file_name)
             size = (image.width, image.height) if image.width and image.height else None
             split = named_split or labels.folder.split_of(path, found)

@@ -92,25 +92,28 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
     file = _File.model_validate(document)
     written = file.imagePath or ""
     sheet = Sheet(path, path.with_suffix(_suffix(written)), frame=_frame(file, document))
+    found = False
+    with labels.reading(sheet):
+        if file.imageData:
+            sheet.embedded = _unpacked(file.imageData)
+            sheet.image = labels.folder.namesake(path, written) or sheet.image
+        else:
+            sheet.image = labels.paired_image(path, written)
+        found = True
     for number, values in enumerate(file.shapes or [], 1):
-        with labels.reading(path, where := f"shape {number}"):
+        with labels.reading(sheet, where := f"shape {number}"):
             if isinstance(values, dict) and isinstance(values.get("points"), list):
                 limit_points(len(values["points"]))
             shape = _Shape.model_validate(values)
             if shape.shape_type in _WITHOUT_AREA:
                 message = f"{shape.label!r} is a {shape.shape_type}, which has no area; left out"
-                labels.report("warning", "no-area", path, message, where)
+                labels.report("warning", "no-area", sheet, message, where)
             else:
                 sheet.shapes.append(_read_shape(shape, where, values.get("animal")))
-    if file.imageData:
-        sheet.embedded = _unpacked(file.imageData)
-        sheet.image = labels.folder.namesake(path, written) or sheet.image
-    else:
-        sheet.image = labels.paired_image(path, written)
     if (file.imageWidth or 0) > 0 and (file.imageHeight or 0) > 0:
         sheet.size = (file.imageWidth or 0, file.imageHeight or 0)
     sheet.split = labels.folder.split_of(path, sheet.image)
-    labels.sheets.append(sheet)
+    labels.sheets += [sheet] if found else []
 
 
 def _suffix(written: str) -> str:
@@ -172,7 +175,7 @@ def write_labelme(record: Record, json_path: Path) -> bool:
         "imageHeight": record.height,
         "imageWidth": record.width,
     }
-    content = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode()
+    content = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
     json_path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with json_path.open("xb") as file:

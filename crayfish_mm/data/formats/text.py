@@ -1,6 +1,7 @@
 """Label files to values, within stated limits. What is wrong with a file is a `ValueError` without the file's name."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,21 +13,23 @@ import yaml
 from defusedxml.ElementTree import iterparse
 from pydantic import Field, ValidationError
 
-from crayfish_mm.runtime.images import MAX_FILE_BYTES
-
-MAX_TEXT_BYTES = 16 * 2**20  # Everything but JSON, which may hold a whole data set or a photograph.
+MAX_JSON_BYTES = 256 * 2**20  # It may hold a whole data set, or a photograph.
+MAX_TEXT_BYTES = 16 * 2**20
 MAX_YAML_BYTES = 2**18
 MAX_DEPTH = 200  # The JSON parser's own limit, applied to XML and YAML too.
 MAX_POINTS = 100_000
 
 Coordinate = Annotated[float, Field(allow_inf_nan=False, ge=-1e7, le=1e7)]
 
+_TOO_MANY_POINTS = re.compile(rf'"(?:points|segmentation)"\s*:\s*\[(?:[^",]*+,){{{2 * MAX_POINTS + 1}}}+')
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     if path.stat().st_size > limit:
         raise ValueError(f"larger than the limit of {limit / 2**20:g} MiB")
+    if not path.is_file():
+        raise ValueError("not a file")
     best = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "gb18030"]).best()
     if best is None:
         raise ValueError("not UTF-8, UTF-16 or GBK text; save it as UTF-8")
@@ -41,7 +44,11 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def read_json(path: Path) -> Any:
-    text = read_text(path, MAX_FILE_BYTES)
+    text = read_text(path, MAX_JSON_BYTES)
+    # Parsed numbers take ten times the memory of their text, so in a large file this limit is looked for first.
+    if len(text) > MAX_TEXT_BYTES and (found := _TOO_MANY_POINTS.search(text)):
+        line = text.count("\n", 0, found.start()) + 1
+        raise ValueError(f"the shape at line {line} has more than the limit of {MAX_POINTS:,} points")
     try:
         return pydantic_core.from_json(text)
     except ValueError as error:

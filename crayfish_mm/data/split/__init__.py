@@ -122,7 +122,8 @@ def _too_few(dataset: Dataset, found: int, needed: int, had_splits: bool) -> str
         )
     return (
         f"{dataset.root}: this split needs at least {needed} different photographs or animals, but the "
-        f"{len(dataset.records):,} images make {found}. Label more or, if they are not copies, set data.split.find_copies=False."
+        f"{len(dataset.records):,} images make {found}. Label more or, if they are not copies, "
+        "set data.split.find_copies=False."
     )
 
 

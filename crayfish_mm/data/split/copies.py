@@ -85,7 +85,7 @@ def _most_voted(images: Sequence[Keypoints]) -> NDArray[np.integer]:
         found, distances = index.knnSearch(own, _NEIGHBOURS + 1, params={"checks": 48})
         # A match counts by how much nearer it is than the last one found, so common patterns count for little.
         weights = 1 - np.sqrt(distances / np.maximum(distances[:, -1:], 1e-9))
-        others, places = np.unique(owners[found], return_inverse=True)
+        others, places = np.unique(owners[np.asarray(found, dtype=int)], return_inverse=True)
         votes = np.bincount(places.ravel(), weights.ravel()) * (others != image)
         ranked = [others[i] for i in np.argsort(-votes, kind="stable")[:_CANDIDATES] if votes[i] > 0]
         best[image, : len(ranked)] = ranked

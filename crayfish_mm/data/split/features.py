@@ -72,8 +72,9 @@ def _detect(grey: Grey, window: cv2.typing.Rect) -> Keypoints:
     zoom = min(np.sqrt(_SEARCHED_AREA / (width * height)), _MOST_ENLARGED)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     patch = cv2.resize(grey[top : top + height, left : left + width], size, interpolation=cv2.INTER_LINEAR)
+    stretched = cv2.normalize(patch, patch, 0, 255, cv2.NORM_MINMAX)
     detector = cv2.SIFT.create(_KEYPOINTS, 3, 0.01, 10, 1.6, cv2.CV_8U, True)
-    keypoints, descriptors = detector.detectAndCompute(cv2.normalize(patch, patch, 0, 255, cv2.NORM_MINMAX), None)
+    keypoints, descriptors = detector.detectAndCompute(stretched, np.ones_like(stretched))
     order = np.argsort([-each.response for each in keypoints], kind="stable")[:_KEYPOINTS]
     points = (np.reshape([keypoints[i].pt for i in order], (-1, 2)) + 0.5) * (width, height) / size + (left, top) - 0.5
     return Keypoints(points.astype(np.float32), np.array([descriptors[i] for i in order], np.uint8).reshape(-1, 128))

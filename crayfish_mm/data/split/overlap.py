@@ -1,6 +1,6 @@
 """Whether two aligned grey thumbnails show the same thing in every place."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
@@ -36,9 +36,10 @@ def _overlap(first: Picture, second: Picture, move: Floats, zoom: float, near_la
     """Where to compare, or None if that is too little of the pictures or is only their background."""
     size = first.grey.shape[::-1]
     content, labelled = (
-        cv2.warpAffine(m, move, size, flags=cv2.INTER_NEAREST) for m in (second.content, second.labelled)
+        np.asarray(cv2.warpAffine(mask, move, size, flags=cv2.INTER_NEAREST), dtype=np.uint8)
+        for mask in (second.content, second.labelled)
     )
-    shared = np.asarray(content & first.content, dtype=np.uint8)
+    shared = content & first.content
     count = np.count_nonzero
     if count(shared) < _LEAST_OVERLAP * max(count(first.content), count(second.content) * zoom**2):
         return None
@@ -46,7 +47,7 @@ def _overlap(first: Picture, second: Picture, move: Floats, zoom: float, near_la
     if count(shared & labelled) < _LEAST_OVERLAP / 2 * max(count(first.labelled), count(second.labelled) * zoom**2):
         return None
     if near_labels:
-        shared &= cv2.dilate(labelled, _MARGIN, iterations=2)
+        shared[cv2.dilate(labelled, _MARGIN, iterations=2) == 0] = 0
     return shared if count(shared) >= 2 * np.prod(_PATCH) else None
 
 
@@ -60,9 +61,9 @@ def _difference(first: Picture, second: Picture, move: Floats, near_labels: bool
         return np.inf
     size, inside = first.grey.shape[::-1], shared > 0
     # Where a brightened copy has burnt out, the other's brightest places are flattened to match.
-    tones = [first.grey[inside], cv2.warpAffine(second.grey, move, size)[inside]]
+    tones: list[NDArray[Any]] = [first.grey[inside], cv2.warpAffine(second.grey, move, size)[inside]]
     unburnt = min(np.mean(each < _BURNT_OUT) for each in tones)
-    ceilings = [np.quantile(each[::7], unburnt) if unburnt < 1 else 255 for each in tones]
+    ceilings = [float(np.quantile(each[::7], unburnt)) if unburnt < 1 else 255 for each in tones]
     blur = _BLUR * max(zoom, 1)
     a = _detail(first.grey, ceilings[0], blur) * shared
     b = cv2.warpAffine(_detail(second.grey, ceilings[1], blur / zoom), move, size) * shared

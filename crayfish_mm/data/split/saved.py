@@ -25,12 +25,8 @@ def save_split(dataset: Dataset, path: Path) -> None:
     write_json(path, {"version": _VERSION, **names})
 
 
-def apply_split(dataset: Dataset, path: Path) -> Dataset:
-    """Put images where a saved split says.
-
-    Images that it does not name join no split and are reported: in train they might be copies of test images, and in
-    val or test they would change what the score means.
-    """
+def read_split(path: Path) -> dict[str, str]:
+    """The split of each image."""
     try:
         saved = _Saved.model_validate(read_json(path))
     except (ValueError, OSError) as error:
@@ -42,6 +38,16 @@ def apply_split(dataset: Dataset, path: Path) -> Dataset:
         for name in getattr(saved, split):
             if places.setdefault(name, split) != split:
                 raise CrayfishError(f"{path}: {name} is in both {places[name]} and {split}")
+    return places
+
+
+def apply_split(dataset: Dataset, path: Path) -> Dataset:
+    """Put images where a saved split says.
+
+    Images that it does not name join no split and are reported: in train they might be copies of test images, and in
+    val or test they would change what the score means.
+    """
+    places = read_split(path)
     if gone := sorted(places.keys() - {record.name for record in dataset.records}):
         raise CrayfishError(
             f"{path}: {len(gone):,} of its {len(places):,} images are not among the labelled ones in {dataset.root}, "

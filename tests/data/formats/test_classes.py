@@ -1,0 +1,52 @@
+import pytest
+
+from crayfish_mm.data.formats import class_key, read_dataset
+from crayfish_mm.errors import CrayfishError
+from tests.data.labelled import kinds, labelme, scan, shape, square
+
+
+def labelled(tmp_path, labels):
+    labelme(tmp_path / "a.jpg", [shape(label, square(i, 1, 5)) for i, label in enumerate(labels)])
+    return tmp_path
+
+
+def test_which_names_are_the_same():
+    same = ["walking leg", " Walking_Leg", "walking-leg\u200b", "ｗａｌｋｉｎｇ\u3000ｌｅｇ"]
+    assert set(map(class_key, same)) == {"walking leg"}
+    assert len(set(map(class_key, ["rh", "rh-", "rh+", "leg1", "leg2"]))) == 5
+
+
+def test_the_commonest_spelling_names_the_class(tmp_path):
+    assert read_dataset(labelled(tmp_path, ["tail", "claw ", "Claw", "Claw"])).count() == {"Claw": 3, "tail": 1}
+
+
+def test_aliases_rename_match_patterns_and_leave_out(tmp_path):
+    folder = labelled(tmp_path, ["螯", "Claw-1", "claw-2", "ruler", "leg"])
+    assert scan(folder, aliases={"螯": "claw", "claw-*": "claw", "Ruler": None}).count() == {"claw": 3, "leg": 1}
+
+
+def test_a_models_list_sets_order_and_spelling_and_refuses_other_names(tmp_path):
+    folder = labelled(tmp_path, ["female", "male", "male"])
+    counts = read_dataset(folder, classes=["Male", "cray", "Female"]).count()
+    assert list(counts.items()) == [("Male", 2), ("cray", 0), ("Female", 1)]
+    with pytest.raises(CrayfishError, match=r"a\.json, shape 1: unknown class 'female'\. Did you mean 'females'"):
+        read_dataset(folder, classes=["male", "females"])
+
+
+@pytest.mark.parametrize("slip", ["clwa", "claws", "cla", "clow"])
+def test_a_rare_slip_of_the_finger_does_not_become_a_class(tmp_path, slip):
+    folder = labelled(tmp_path, ["claw"] * 9 + [slip])
+    with pytest.raises(CrayfishError, match=r"shape 10: .* Did you mean 'claw'"):
+        read_dataset(folder)
+    assert not scan(folder, classes=["claw", slip]).problems
+
+
+@pytest.mark.parametrize(
+    "names", [("female", "male"), ("leg1", "leg2"), ("claw_l", "claw_r"), ("雌性性腺", "雄性性腺")]
+)
+def test_names_that_differ_on_purpose_are_left_alone(tmp_path, names):
+    assert not read_dataset(labelled(tmp_path, [names[0]] * 9 + [names[1]])).problems
+
+
+def test_a_blank_label_is_an_error(tmp_path):
+    assert kinds(scan(labelled(tmp_path, ["claw", " "]))) == [("error", "unknown-class")]
