@@ -27,8 +27,8 @@ def read_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     """
     dataset = scan_dataset(path, options, classes)
     if errors := [problem for problem in dataset.problems if problem.level == "error"]:
-        more = f"It is the first of {len(errors):,} errors" if errors[1:] else "It is the only error"
-        raise CrayfishError(f"{errors[0]}\n{more} in {path}; `crayfish data check {path}` shows every finding.")
+        more = f" (the first of {len(errors):,} errors)" if errors[1:] else ""
+        raise CrayfishError(f"{errors[0]}{more}; see `crayfish data check {path}`")
     return dataset
 
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
@@ -34,7 +34,9 @@ def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Seque
         for shape in sheet.shapes:
             uses[shape.label].append((sheet, shape))
     declared = [name for names in labels.declared for name in names]
-    targets = {label: _aliased(label, aliases) for label in [*declared, *sorted(uses, key=class_key)]}
+    typed = [*declared, *sorted(uses, key=class_key)]
+    known = {*typed, *aliases, *(fixed or ())}
+    targets = {label: _aliased(_in_chinese(label, known), aliases) for label in typed}
     preferred = sorted(targets, key=lambda label: (label not in declared, -len(uses.get(label, ())), label.swapcase()))
     spellings = {class_key(name): name for label in reversed(preferred) if (name := targets[label])}
     names = {class_key(name): spellings[class_key(name)] for name in targets.values() if name and name != IGNORED}
@@ -58,6 +60,12 @@ def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Seque
     if fixed is None:
         _report_misspellings(labels, [{resolved.get(name) for name in listed} for listed in labels.declared])
     return list(names.values())
+
+
+def _in_chinese(label: str, known: Container[str]) -> str:
+    """The GBK bytes of 虾, 头, 尾 and 钳 happen to be UTF-8 too, so a file with no other names reads as Ϻ, ͷ, β or ǯ."""
+    chinese = label.encode().decode("gbk", errors="replace")
+    return chinese if chinese in known else label
 
 
 def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:

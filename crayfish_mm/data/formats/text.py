@@ -37,9 +37,9 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """("line 3", its text) for every line but blank ones and # comments."""
+    """("line 3", its text) for every line but blank ones and `# comments`."""
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
+        if (line := line.strip()) and line.split(maxsplit=1)[0] != "#":
             yield f"line {number}", line
 
 
@@ -95,4 +95,4 @@ def describe(error: ValueError | OSError) -> str:
     first = error.errors(include_url=False)[0]
     where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]).lstrip(".")
     found = f", not {first['input']!r:.40}" if isinstance(first["input"], str | int | float | None) else ""
-    return f"{where}: {first['msg']}{found}".lstrip(": ")
+    return f"{where}: {first['msg'].removeprefix('Value error, ')}{found}".lstrip(": ")

@@ -1,5 +1,7 @@
 """VisDrone-DET: a text file of comma-separated boxes for each image, in a folder named `annotations`."""
 
+import re
+
 from pydantic import TypeAdapter
 
 from crayfish_mm.data import geometry
@@ -8,6 +10,7 @@ from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
 from crayfish_mm.data.formats.text import Coordinate, read_lines
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
+_COLUMNS = 8
 _OTHERS = len(CLASSES) + 1
 _ROW = TypeAdapter(tuple[Coordinate, Coordinate, Coordinate, Coordinate, float, int])
 
@@ -16,23 +19,27 @@ def read(folder: Folder) -> Labels:
     """Category 0 is an ignored region. The official scorer neither scores nor ignores "others", so they are dropped."""
     labels = Labels(folder, declared=[list(CLASSES)])
     files = [path for path in folder.with_suffix(".txt") if path.parent.name.lower() == "annotations"]
-    with_commas = False
+    recognised = False
     for path in files:
         with labels.reading(path):
-            rows = list(read_lines(path))
-            with_commas = with_commas or any("," in row for _, row in rows)
+            rows = [(where, cells) for where, line in read_lines(path) if any(cells := _cells(line))]
+            recognised = recognised or any(len(cells) == _COLUMNS for _, cells in rows)
             image = labels.paired_image(path, "")
             sheet = Sheet(path, image, split=folder.split_of(path))
-            for where, row in rows:
+            for where, cells in rows:
                 with labels.reading(sheet, where):
-                    sheet.shapes += _shapes(where, row)
+                    sheet.shapes += _shapes(where, cells)
             labels.sheets.append(sheet)
-    return labels if with_commas else Labels(folder)
+    return labels if recognised else Labels(folder)
 
 
-def _shapes(where: str, row: str) -> list[Shape]:
-    cells = [cell.strip() for cell in row.rstrip(", ").split(",", 8)]
-    if len(cells) != 8:
+def _cells(line: str) -> list[str]:
+    """Some of the official rows end in a comma."""
+    return [cell.strip(' "') for cell in re.split(r"[,;\t]", line.rstrip(",; "), maxsplit=_COLUMNS)]
+
+
+def _shapes(where: str, cells: list[str]) -> list[Shape]:
+    if len(cells) != _COLUMNS:
         raise ValueError("a row has 8 numbers: left,top,width,height,score,category,truncation,occlusion")
     x, y, width, height, scored, category = _ROW.validate_python(cells[:6])
     if not 0 <= category <= _OTHERS:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, TypeAdapter
+from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_named
@@ -26,10 +26,17 @@ _CLASS = TypeAdapter(Annotated[int, Field(ge=0, lt=_MOST_CLASSES)])
 
 class _Description(BaseModel):
     names: list[str] | dict[NonNegativeInt, str] = []
+    nc: int | None = None
     path: str = ""
     train: str | list[str] = ""
     val: str | list[str] = Field("", validation_alias=AliasChoices("val", "valid", "validation"))
     test: str | list[str] = ""
+
+    @model_validator(mode="after")
+    def _as_many_names_as_classes(self) -> Self:
+        if self.names and self.nc not in (None, len(self.names)):
+            raise ValueError(f"nc is {self.nc}, but there are {len(self.names)} names")
+        return self
 
 
 def read(folder: Folder, classes: Sequence[str] | None) -> Labels:

@@ -6,6 +6,7 @@ is what keeps apart different animals photographed on one table.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import cv2
@@ -16,12 +17,19 @@ from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
 from crayfish_mm.data.records import Record
-from crayfish_mm.data.split.features import Features, Keypoints, describe, labelled_region
+from crayfish_mm.data.split.features import (
+    Features,
+    Keypoints,
+    describe,
+    labelled_region,
+    longest_outlines,
+    outline_profile,
+)
 from crayfish_mm.data.split.overlap import Floats, Picture, agree
 from crayfish_mm.data.thumbnails import Thumbnail, cache_key, in_threads, thumbnail_of
 from crayfish_mm.runtime.files import cache_folder, write_json
 
-_CACHE = "copies-2"
+_CACHE = "copies-3"
 _VOTERS = 48
 _INDEX_DIMENSIONS = 24
 _NEIGHBOURS = 8
@@ -55,7 +63,28 @@ def _search(records: Sequence[Record], thumbnails: Sequence[Thumbnail]) -> list[
         for pair, same in zip(fresh, in_threads(lambda p: _same(features[p[0]], features[p[1]]), fresh), strict=True):
             if same and groups.merge(*pair):
                 links.append(pair)
+    attempts: Counter[int] = Counter()
+    for i, j, move in _same_outlines(features):
+        if attempts[i] < _CANDIDATES and not groups.connected(i, j):
+            attempts[i] += 1
+            if agree(_picture(features[i]), _picture(features[j]), move, near_labels=True) and groups.merge(i, j):
+                links.append((i, j))
     return links
+
+
+def _same_outlines(features: Sequence[Features]) -> Iterator[tuple[int, int, Floats]]:
+    """Images that have a polygon of the same shape, vertex for vertex, and the move that it implies.
+
+    Augmenting tools carry the labels along, so this finds copies of things too thin or pale for keypoints.
+    """
+    outlines = [(index, ring) for index, each in enumerate(features) for ring in longest_outlines(each.record)]
+    if not outlines:
+        return
+    profiles = [outline_profile(ring) for _, ring in outlines]
+    nearest = KDTree(profiles).query(profiles, _NEIGHBOURS, eps=1, distance_upper_bound=0.05)[1]
+    for (i, ours), found in zip(outlines, nearest, strict=True):
+        for j, theirs in (outlines[k] for k in found if k < len(outlines) and outlines[k][0] != i):
+            yield i, j, np.linalg.lstsq(np.column_stack([theirs, np.ones(len(theirs))]), ours)[0].T
 
 
 def _look_alikes(features: Sequence[Features]) -> NDArray[np.integer]:

@@ -1,4 +1,4 @@
-"""What is compared when looking for copies: keypoints of a thumbnail, and of its labelled part."""
+"""What is compared when looking for copies: keypoints of a thumbnail and of its labelled part, and outlines."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.split.overlap import Floats, Grey
-from crayfish_mm.data.thumbnails import Thumbnail
+from crayfish_mm.data.thumbnails import LONG_SIDE, Thumbnail
 
 _KEYPOINTS = 96
 _SEARCHED_AREA = 144 * 120
 _MOST_ENLARGED = 1.5
 _COARSE = 16
+_OUTLINES = 4
 # Mirroring a picture reverses the rows of a SIFT descriptor's 4x4 grid, and the sense of its 8 directions.
 _MIRRORED = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8)].ravel()
 
@@ -65,6 +66,19 @@ def labelled_region(record: Record, grey: Grey) -> Grey:
     for piece in (piece for instance in record.instances if not instance.crowd for piece in instance.pieces):
         cv2.fillPoly(region, [(piece[0] * scale).astype(np.int32)], [1])
     return np.asarray(cv2.dilate(region, np.ones((5, 5))), dtype=np.uint8)
+
+
+def longest_outlines(record: Record) -> list[Floats]:
+    """The few polygons with the most vertices, in OpenCV's frame of the thumbnail."""
+    rings = [piece[0] for instance in record.instances for piece in instance.pieces if len(piece[0]) > 4]
+    scale = LONG_SIDE / max(record.width, record.height)
+    return [ring * scale - 0.5 for ring in sorted(rings, key=len)[-_OUTLINES:]]
+
+
+def outline_profile(ring: Floats) -> Floats:
+    """The number of vertices, and how far some lie from the middle. Flips, turns and zooms leave it alone."""
+    radii = np.hypot(*(ring - ring.mean(axis=0)).T)
+    return np.append(radii[np.arange(8) * len(ring) // 8] / radii.mean(), len(ring))
 
 
 def _detect(grey: Grey, window: cv2.typing.Rect) -> Keypoints:

@@ -60,6 +60,8 @@ class Table:
                 lines = " and ".join(map(str, list(found.values())[:2]))
                 raise CrayfishError(f"{self.path}: rows {lines} both match {name}, and differ in {column!r}")
             values.append(next((value for value in found if value not in _MISSING), None))
+        if names and not any(values):
+            raise CrayfishError(f"{self.path}: the column {column!r} is empty")
         return values
 
     def _cell(self, number: int, index: int) -> str:

@@ -48,5 +48,12 @@ def test_names_that_differ_on_purpose_are_left_alone(tmp_path, names):
     assert not read_dataset(labelled(tmp_path, [names[0]] * 9 + [names[1]])).problems
 
 
+def test_gbk_names_that_are_also_utf_8_join_their_class(tmp_path):
+    for stem, names in {"a": ["虾", "螯"], "b": ["虾"]}.items():
+        path = labelme(tmp_path / f"{stem}.jpg", [shape(name) for name in names])
+        path.write_bytes(path.read_text(encoding="utf-8").encode("gbk"))
+    assert read_dataset(tmp_path).count() == {"虾": 2, "螯": 1}
+
+
 def test_a_blank_label_is_an_error(tmp_path):
     assert kinds(scan(labelled(tmp_path, ["claw", " "]))) == [("error", "unknown-class")]

@@ -47,6 +47,13 @@ def test_a_missing_split_lists_the_paths_tried(tmp_path):
         read_dataset(tmp_path)
 
 
+def test_a_name_lost_from_the_list_does_not_shift_the_others(tmp_path):
+    add(tmp_path, "images/a")
+    write(tmp_path / "data.yaml", "nc: 3\nnames: [female, male]")
+    with pytest.raises(CrayfishError, match="nc is 3, but there are 2 names"):
+        read_dataset(tmp_path)
+
+
 def test_val_that_is_train_again_is_not_a_split(tmp_path):
     add(tmp_path, "images/a")
     write(tmp_path / "data.yaml", "train: images\nval: images\nnames: [claw]")

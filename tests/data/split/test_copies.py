@@ -46,6 +46,19 @@ def test_small_animals_on_one_rig_stay_apart_while_their_copies_are_found(tmp_pa
     assert groups_in(tmp_path) == [[f"{seed:02d}.jpg", f"{seed:02d}b.jpg"] for seed in range(12)]
 
 
+def test_a_thread_without_keypoints_is_matched_by_its_outline(tmp_path):
+    for seed in range(4):
+        x = np.linspace(-80, 80, 9)
+        middle = np.column_stack([x, x**2 / 300 + (seed * x**3 / 20_000 if seed % 2 else seed * abs(x) / 4) - 30])
+        for angle in (0, 33):
+            turn = cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2]
+            points = np.concatenate([middle, np.add(middle, (0, 3))[::-1]]) @ turn.T + 128
+            pixels = np.full((256, 256, 3), 60, np.uint8)
+            cv2.fillPoly(pixels, [((points - 0.5) * 16).astype(np.int32)], (200, 200, 200), cv2.LINE_AA, 4)
+            labelme(tmp_path / f"{seed}_{angle}.jpg", [shape(points=points.tolist())], pixels)
+    assert groups_in(tmp_path) == [[f"{seed}_0.jpg", f"{seed}_33.jpg"] for seed in range(4)]
+
+
 def test_blank_and_tiny_images_are_nobodys_copies(tmp_path):
     for number, size in enumerate([(30, 40), (30, 40), (1, 1), (1, 900)]):
         labelme(tmp_path / f"{number}.png", [], np.zeros((*size, 3), np.uint8))
