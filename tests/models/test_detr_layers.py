@@ -131,7 +131,7 @@ def test_msdm_is_a_3d_convolution_and_a_maximum_over_scales(kernel, training):
     fine, middle, coarse = (gsconv(x) for gsconv, x in zip(msdm.levels, maps, strict=True))
     pooled = fine.view(2, 8, 4, 2, 6, 2).mean((3, 5))
     enlarged = functional.interpolate(coarse, (4, 6), mode="bilinear", align_corners=False)
-    conv, bn = msdm.across_scales
+    conv, bn = msdm.across_scales.children()
     y = functional.conv3d(
         torch.stack([pooled, middle, enlarged], 2), conv.weight[..., None], padding=(kernel // 2, 0, 0)
     )

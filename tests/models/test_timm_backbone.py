@@ -6,7 +6,6 @@ import huggingface_hub.constants as hub
 import pytest
 import timm
 import torch
-from mmcv.cnn import fuse_conv_bn
 from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
@@ -53,7 +52,7 @@ def test_shapes_gradients_and_folding(name, norms_left):
     sum(y.sum() for y in maps).backward()
     assert all(parameter.grad is not None for parameter in backbone.parameters())
 
-    deployed = fuse_conv_bn(copy.deepcopy(trained(backbone)))
+    deployed = copy.deepcopy(trained(backbone))
     deployed.merge_branches()
     assert_close(deployed(x), backbone(x), atol=1e-3, rtol=1e-3)
     assert sum(isinstance(module, nn.BatchNorm2d) for module in deployed.modules()) == norms_left

@@ -32,7 +32,7 @@ class TimmBackbone(nn.Module):
         if not isinstance(pretrained, bool | str | Path):
             raise ValueError("pretrained must be True, False or the path of a weights file")
         self.model_name, self.pretrained, self.freeze_norm = model_name, pretrained, freeze_norm
-        self.body = _shield_norms(_feature_extractor(model_name))
+        self.body = _feature_extractor(model_name)
         taps = {stride: index for index, stride in enumerate(self.body.feature_info.reduction()) if 4 <= stride <= 32}
         self.strides, self.taps = list(taps), list(taps.values())
         self.out_channels = [self.body.feature_info.channels()[index] for index in self.taps]
@@ -63,7 +63,7 @@ class TimmBackbone(nn.Module):
         if self.pretrained:
             path = download(self.model_name) if self.pretrained is True else Path(self.pretrained).expanduser()
             loaded = create_with(self.model_name, read_weights(self.model_name, path), features_only=True)
-            self.body.load_state_dict(_shield_norms(loaded).state_dict())
+            self.body.load_state_dict(loaded.state_dict())
 
     def merge_branches(self) -> None:
         """Fold each BN into the convolution that feeds it, keeping the activation that timm's BN layers may hold."""
@@ -88,14 +88,3 @@ def _feature_extractor(model_name: str) -> Any:
         return timm.create_model(model_name, features_only=True)
     except (RuntimeError, AssertionError, AttributeError) as error:
         raise CrayfishError(f"timm cannot give feature maps of {model_name}: {error}") from error
-
-
-def _shield_norms(network: Any) -> Any:
-    """Put each BN in a container of its own, where mmcv's `fuse_conv_bn` leaves it alone.
-
-    That function folds a BN into whichever convolution was declared before it, and drops an activation inside the BN.
-    """
-    for name, module in list(network.named_modules()):
-        if isinstance(module, nn.BatchNorm2d):
-            network.set_submodule(name, nn.Sequential(module))
-    return network

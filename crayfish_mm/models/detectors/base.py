@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmcv.cnn import fuse_conv_bn
+from mmcv.cnn import ConvModule, fuse_conv_bn
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
@@ -76,8 +76,11 @@ class Detector(nn.Module):
         return batch_data_samples
 
     def deploy(self) -> "Detector":
-        """Make this model quicker to predict with and unfit to train: fold BN, and merge blocks that can `merge_branches`."""
-        fuse_conv_bn(self.eval())
+        """Fold BN and merge the blocks that can `merge_branches`: quicker to predict with, and unfit to train."""
+        for module in list(self.eval().modules()):
+            # mmcv pairs layers by the order they were declared in, which only here is sure to be the order they run in.
+            if isinstance(module, ConvModule) and module.order[:2] == ("conv", "norm"):
+                fuse_conv_bn(module)
         for module in list(self.modules()):
             if merge := getattr(module, "merge_branches", None):
                 merge()

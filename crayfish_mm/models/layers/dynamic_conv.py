@@ -36,4 +36,5 @@ class DynamicConv(nn.Module):
         joined = x.permute(2, 3, 0, 1).reshape(1, height, width, batch * channels).permute(0, 3, 1, 2)
         y = functional.conv2d(joined, weight, bias, padding=weight.shape[-1] // 2, groups=batch * self.groups)
         y = y.permute(0, 2, 3, 1).reshape(height, width, batch, -1).permute(2, 3, 0, 1)
-        return functional.silu(self.norm(y.contiguous(memory_format=torch.channels_last)))
+        # `contiguous` would leave a batch of one with a stride for which torch's CPU BN gives wrong gradients.
+        return functional.silu(self.norm(y.clone(memory_format=torch.channels_last)))

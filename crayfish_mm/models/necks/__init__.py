@@ -1,4 +1,4 @@
-"""A neck takes a backbone's maps, with their `in_channels` and `in_strides`, and declares `out_channels` and `strides`."""
+"""A neck reads a backbone's `in_channels` and `in_strides`, and declares `out_channels` and `strides`."""
 
 from crayfish_mm.models.necks import bifpn, csfn, hybrid_encoder, msdm, pan
 

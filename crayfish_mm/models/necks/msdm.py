@@ -6,6 +6,7 @@ M = max_s LeakyReLU(BN(W_- x_(s-1) + W_0 x_s + W_+ x_(s+1)))        x_s = level 
 from collections.abc import Sequence
 
 import torch
+from mmcv.cnn import ConvModule
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -38,9 +39,8 @@ class MSDM(nn.Module):
             raise ValueError("scale_kernel must be 1 or 3")
         self.levels = nn.ModuleList(GSConv(channels, width) for channels in in_channels)
         # With scales as rows and cells as columns, no 3-D operator is needed and BN folds like any other.
-        self.across_scales = nn.Sequential(
-            nn.Conv2d(width, width, (scale_kernel, 1), padding=(scale_kernel // 2, 0), bias=False),
-            nn.BatchNorm2d(width),
+        self.across_scales = ConvModule(
+            width, width, (scale_kernel, 1), padding=(scale_kernel // 2, 0), norm_cfg={"type": "BN"}, act_cfg=None
         )
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
