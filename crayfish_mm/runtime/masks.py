@@ -1,4 +1,4 @@
-"""A predicted mask, held as the few logits under its box and turned into RLE or outlines on demand."""
+"""A predicted mask, held as the few cells under its box and turned into RLE or outlines on demand."""
 
 import math
 
@@ -11,9 +11,13 @@ from crayfish_mm.runtime.shapes import Piece, Rle, runs_to_rle, trace
 MASK_STRIDE = 4
 """Input pixels per prototype cell."""
 
+MASK_LEVEL = 0.45
+"""Cells learn how much of them an object covers. A leg one cell wide that straddles two covers only half of each, so
+the cut is a little under a half."""
+
 
 class BoxMask:
-    """The pixels of the original that lie in `box` and where the bilinearly enlarged logits are positive.
+    """The pixels of the original that lie in `box` and where the bilinearly enlarged coverage exceeds `MASK_LEVEL`.
 
     Args:
         prototypes: (rows, columns, k) over the padded input.
@@ -29,17 +33,19 @@ class BoxMask:
         x1, y1, x2, y2 = box
         self.left, self.top = max(math.floor(x1 / self.cell[0] - 0.5), 0), max(math.floor(y1 / self.cell[1] - 0.5), 0)
         right, bottom = math.floor(x2 / self.cell[0] + 1.5), math.floor(y2 / self.cell[1] + 1.5)
-        self.logits = prototypes[self.top : bottom, self.left : right] @ coefficients
+        logits = prototypes[self.top : bottom, self.left : right] @ coefficients
+        # Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink.
+        self.excess = np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL)
 
     def rle(self) -> Rle:
-        """Find where each pixel column's logits cross zero. The work grows with the box's width, not its area."""
+        """Find where each pixel column crosses the level. The work grows with the box's width, not its area."""
         width, height = self.frame.width, self.frame.height
         x1, y1, x2, y2 = (math.ceil(edge - 0.5) for edge in self.box)
-        rows, columns = self.logits.shape
+        rows, columns = self.excess.shape
         position = (np.arange(x1, x2, dtype=np.float32) + 0.5) / self.cell[0] - (0.5 + self.left)
         position = np.minimum(np.maximum(position, 0), columns - 1)
         before = position.astype(np.intp)
-        by_column = np.concatenate([self.logits.T, self.logits.T[-1:]])
+        by_column = np.concatenate([self.excess.T, self.excess.T[-1:]])
         near = by_column[before]
         # A cell that is off goes before and after each column, so that crossings come in pairs.
         values = np.full((x2 - x1, rows + 2), -1, np.float32)
@@ -60,10 +66,10 @@ class BoxMask:
         return runs_to_rle(edges[1:] - edges[:-1], height, width)
 
     def pieces(self) -> list[Piece]:
-        """The zero contour of the logits, which is smoother than any tracing of whole pixels."""
+        """The level's contour, which is smoother than any tracing of whole pixels."""
         low, high = self.box[:2], self.box[2:]
         pieces = []
-        for piece in trace(self.logits, 0.0):
+        for piece in trace(self.excess, 0.0):
             rings = [np.clip(np.add(ring, (self.left, self.top)) * self.cell, low, high) for ring in piece]
             has_area = [len(ring) >= 3 and np.ptp(ring, axis=0).all() for ring in rings]
             if has_area[0]:

@@ -27,8 +27,8 @@ def postprocess(
     points, class_ids = np.nonzero(outputs["scores"] >= conf)
     scores = outputs["scores"][points, class_ids]
     order = np.argsort(-scores, kind="stable")[:_MAX_CANDIDATES]
-    boxes = outputs["boxes"][points[order]] / np.array(frame.scale * 2, np.float32)
-    boxes = np.clip(boxes, 0, np.array((frame.width, frame.height) * 2, np.float32))
+    scaled = outputs["boxes"][points[order]] / np.tile(frame.scale, 2)
+    boxes = np.clip(scaled, 0, (frame.width, frame.height) * 2).astype(np.float32)
     in_picture = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     order, boxes = order[in_picture], boxes[in_picture]
 

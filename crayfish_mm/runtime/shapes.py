@@ -4,7 +4,7 @@ Coordinates are continuous (x, y): pixel (i, j) covers [i, i + 1) x [j, j + 1).
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import contourpy
 import numpy as np
@@ -54,8 +54,7 @@ def trace(field: NDArray[np.floating], level: float) -> list[Piece]:
     The border is repeated outwards, so a region that touches it ends half a pixel beyond the field.
     """
     generator = contourpy.contour_generator(z=np.pad(field, 1, mode="edge"), fill_type="OuterOffset")
-    points, offsets = generator.filled(level, np.inf)
+    filled: Any = generator.filled(level, np.inf)
     return [
-        [ring[:-1] - 0.5 for ring in np.split(vertices, starts[1:-1])]
-        for vertices, starts in zip(points, offsets, strict=True)
+        [ring[:-1] - 0.5 for ring in np.split(vertices, starts[1:-1])] for vertices, starts in zip(*filled, strict=True)
     ]
