@@ -2,4 +2,4 @@
 _base_ = "dhbc_n.py"
 
 data = dict(root="sample", img_size=256)
-schedule = dict(epochs=36, val_interval=12)
+schedule = dict(epochs=24, val_interval=8)

@@ -1,4 +1,4 @@
-# The paper gives the size, batch, epochs, rate, momentum and kinds of augmentation. docs/dhbc.md lists what we inferred.
+# The paper gives the size, batch, epochs, rate, momentum and kinds of augmentation. docs/dhbc.md has the rest.
 _base_ = ["../_base_/models/dhbc.py", "../_base_/runtime.py"]
 
 data = dict(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
@@ -17,6 +18,8 @@ _COMMANDS = ("demo", "train", "test", "predict", "info", "data")
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
+    # Before torch loads. By default its threads spin so long that one other busy program slows training tenfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     as_json = getattr(args, "json", False)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
@@ -26,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    if as_json:
+    if as_json and document is not None:  # Of several training processes, only the first has one.
         print(json.dumps(document, indent=2))
     return 0
 

@@ -19,6 +19,9 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--max-det", type=int, default=300, metavar="N", help="the most instances per image")
     formats = ("jsonl", "coco", "labelme", "csv", "overlay")
     parser.add_argument("--format", nargs="+", action="extend", choices=formats, help="default: jsonl csv overlay")
+    parser.add_argument(
+        "--views", metavar="REGEX", help="sex each animal from all its images, named by this pattern, such as '(.+)_.'"
+    )
     add_device(parser)
     add_json(parser)
     parser.set_defaults(run=run)
@@ -29,9 +32,14 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.inference.predictor import Predictor
 
     predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision)
-    summary = predict_sources(predictor, args.sources, args.out, args.format or ("jsonl", "csv", "overlay"))
+    summary = predict_sources(predictor, args.sources, args.out, args.format or ("jsonl", "csv", "overlay"), args.views)
     counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
     print(f"{summary['images']:,} images at score {predictor.conf:g} or more: {counts}\nWritten to {args.out}")
+    if ratio := summary.get("sex_ratio"):
+        print(f"Animals: {ratio['female']:,} female, {ratio['male']:,} male, {ratio['undetermined']:,} undetermined")
+        if ratio["interval"]:
+            low, high = ratio["interval"]
+            print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
     if summary["labels_kept"]:
         print(f"{summary['labels_kept']:,} label files were there already and are unchanged")
     if failed := summary["unreadable"]:

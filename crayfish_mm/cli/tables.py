@@ -20,3 +20,19 @@ def print_scores(metrics: Mapping[str, Any]) -> None:
                 values = (row[f"{kind}_{key}"] for key in _COLUMNS)
                 cells = "".join(f"{'-':>10}" if value is None else f"{value:10.3f}" for value in values)
                 print(f"{name}{' ' * (width - cell_len(name))}  {row['instances']:9}{cells}")
+    if "sex_confusion" in metrics:
+        _print_sexing(metrics)
+
+
+def _print_sexing(metrics: Mapping[str, Any]) -> None:
+    accuracy, undetermined = (
+        "-" if metrics[key] is None else f"{metrics[key]:.1%}" for key in ("sex_accuracy", "sex_undetermined")
+    )
+    print(
+        f"\nSex of {metrics['sex_animals']} animals: {accuracy} of answers right, {undetermined} undetermined or "
+        f"missed; {metrics['sex_spurious']} animals found that are not there"
+    )
+    confusion = metrics["sex_confusion"]
+    print(f"{'True':8}" + "".join(f"{answer:>14}" for answer in confusion["female"]))
+    for true, answers in confusion.items():
+        print(f"{true:8}" + "".join(f"{count:14}" for count in answers.values()))

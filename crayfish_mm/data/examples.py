@@ -50,7 +50,7 @@ class AugmentedImages:
     ) -> None:
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
-        transforms = [build(TRANSFORMS, spec) for spec in augment]
+        transforms = [build(TRANSFORMS, spec, classes=classes) for spec in augment]
         self.geometry = [each for each in transforms if not isinstance(each, PixelTransform)]
         self.colour = [each for each in transforms if isinstance(each, PixelTransform)]
 

@@ -1,6 +1,6 @@
 """The one evaluator, for validation during training and for `crayfish test`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,10 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.evaluation.average_precision import precision_curves
 from crayfish_mm.evaluation.matching import Matches
 from crayfish_mm.evaluation.objects import Kind, Objects
+from crayfish_mm.evaluation.sexing import score_sexing
 from crayfish_mm.runtime.postprocess import Outputs, postprocess
 from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.sexing import SexRule
 
 MIN_SCORE = 0.001
 DEFAULT_THRESHOLD = 0.25
@@ -29,10 +31,18 @@ class Scores:
 
 
 class Evaluator:
-    """`max_det` is how many detections are scored per class and image."""
+    """`max_det` is how many detections are scored per class and image. `sexing` is the config's key of that name."""
 
-    def __init__(self, records: Sequence[Record], classes: Sequence[str], masks: bool, max_det: int = 100) -> None:
-        self.records, self.classes, self.max_det = records, classes, max_det
+    def __init__(
+        self,
+        records: Sequence[Record],
+        classes: Sequence[str],
+        masks: bool,
+        max_det: int = 100,
+        sexing: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.records, self.classes, self.max_det, self.sexing = records, classes, max_det, sexing or {}
+        SexRule.for_model(classes, DEFAULT_THRESHOLD, self.sexing)  # A mistake shows now, not after training.
         self.kinds: list[Kind] = ["bbox", "segm"] if masks else ["bbox"]
         self.truths = [Objects.labelled(record, classes, masks).outside_ignored(record) for record in records]
         if all(truth.crowd.all() for truth in self.truths):
@@ -67,6 +77,8 @@ class Evaluator:
                 metrics[f"{kind}_{name}"] = float(np.mean(list(values.values())))
                 for label, class_name in enumerate(self.classes):
                     per_class[class_name][f"{kind}_{name}"] = float(values[label]) if label in values else None
+        if rule := SexRule.for_model(self.classes, threshold, self.sexing):
+            metrics |= self._score_sexing(found, rule)
         ignores = any(instance.label is None for record in self.records for instance in record.instances)
         metrics |= {
             "threshold": threshold,
@@ -78,6 +90,13 @@ class Evaluator:
         }
         at_50 = {kind: {self.classes[i]: curve[0] for i, curve in precision[kind].items()} for kind in self.kinds}
         return Scores(metrics, at_50)
+
+    def _score_sexing(self, found: Sequence[Objects], rule: SexRule) -> dict[str, Any]:
+        def names(objects: Objects) -> list[str]:
+            return [self.classes[index] for index in objects.class_ids]
+
+        truths = ((each.boxes, names(each)) for each in (truth.select(~truth.crowd) for truth in self.truths))
+        return score_sexing(zip(truths, ((each.boxes, each.scores, names(each)) for each in found), strict=True), rule)
 
 
 def fitness(metrics: dict[str, Any]) -> float:

@@ -72,5 +72,5 @@ class Matches:
             matches[wrong] = _match(iou[kept][wrong] * missed, np.zeros_like(missed))
             missed[matches[matches >= 0]] = False
             np.add.at(matrix, (np.append(truth.class_ids, none)[matches], guess.class_ids[kept]), 1)
-            np.add.at(matrix, (truth.class_ids[missed], none), 1)
+            np.add.at(matrix[:, none], truth.class_ids[missed], 1)
         return matrix

@@ -83,7 +83,7 @@ def score(predictor: Predictor, records: Sequence[Record], max_det: int, thresho
     """With no `threshold`, the best one on these images is chosen, so they must be the validation images."""
     card, network = predictor.card, predictor.network
     images = PlainImages(records, card.img_size, card.resize)
-    evaluator = Evaluator(records, card.classes, network.detector.has_masks, max_det)
+    evaluator = Evaluator(records, card.classes, network.detector.has_masks, max_det, card.config["sexing"])
     loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
     found = [evaluator.detect(network(pixels), images.frames[index], card.nms_iou) for index, pixels in loaded]
     return evaluator.score(found, threshold)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Callback
-from lightning.pytorch.utilities import rank_zero_only
 
 from crayfish_mm.config import override
 from crayfish_mm.data.formats import read_dataset
@@ -19,7 +18,7 @@ from crayfish_mm.experiments.figures import plot_history
 from crayfish_mm.experiments.scoring import score, write_report
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.training.checkpoints import Checkpoint
-from crayfish_mm.training.fit import fit, say, sole_run
+from crayfish_mm.training.fit import fit, is_first_process, say, sole_run
 from crayfish_mm.training.provenance import as_remembered
 from crayfish_mm.training.settings import Settings
 
@@ -46,13 +45,14 @@ def train(
 
     with sole_run(work_dir):
         recorder = fit(settings, dataset, work_dir, callbacks)
-        if rank_zero_only.rank:
+        if not is_first_process():
             return None
         checkpoint, val = Checkpoint.read(work_dir / "best.ckpt"), dataset.subset("val")
         predictor = Predictor(checkpoint, device=settings.accelerator, precision=settings.precision)
         scores = score(predictor, val, settings.max_det, threshold=None)
         predictor.conf = scores.metrics["threshold"]
-        replace(checkpoint, card=replace(checkpoint.card, threshold=predictor.conf)).write()
+        predictor.card = replace(checkpoint.card, threshold=predictor.conf)
+        replace(checkpoint, card=predictor.card).write()
         scores.metrics.update(
             split="val",
             epochs=len(recorder.history),

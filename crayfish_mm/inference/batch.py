@@ -13,6 +13,7 @@ from crayfish_mm.config import parse
 from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.inference.animal_table import AnimalTable
 from crayfish_mm.inference.label_files import CocoResults, write_prelabels
 from crayfish_mm.inference.overlays import write_overlay
 from crayfish_mm.inference.predictor import Predictor
@@ -49,11 +50,12 @@ def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 
 def predict_sources(
-    predictor: Predictor, sources: Sequence[Path], out: Path, formats: Collection[str]
+    predictor: Predictor, sources: Sequence[Path], out: Path, formats: Collection[str], views: str | None = None
 ) -> dict[str, Any]:
     """Write results as they come, so memory stays flat. An unreadable image is listed and does not stop the rest.
 
-    A COCO file as the one source stands for its images, and lends its ids to the `coco` output.
+    A COCO file as the one source stands for its images, and lends its ids to the `coco` output. `views` is as for
+    `AnimalTable`.
     """
     labelled: Sequence[Record] = ()
     if len(sources) == 1 and sources[0].suffix.lower() == ".json":
@@ -62,6 +64,10 @@ def predict_sources(
         sources = [record.source for record in labelled if isinstance(record.source, Path)]
     images = list_images(sources, out)
     coco = CocoResults(predictor.card.classes, labelled) if "coco" in formats else None
+    rule = predictor.card.sex_rule
+    if views and not rule:
+        raise CrayfishError(f"--views needs a model that sexes animals, but this one finds {predictor.card.classes}")
+    animals = AnimalTable(rule, images.values(), views) if rule else None
     counts = Counter(dict.fromkeys(predictor.card.classes, 0))
     unreadable, labels_kept = [], 0
     with ExitStack() as files:
@@ -90,6 +96,8 @@ def predict_sources(
                 labels_kept += not write_prelabels(out / name.with_suffix(".json"), image, result)
             if coco:
                 coco.add(image, result)
+            if animals:
+                animals.add(image, name, result.animals or ())
     if coco:
         coco.write(out / "predictions.coco.json")
     return {
@@ -97,4 +105,5 @@ def predict_sources(
         "instances": dict(counts),
         "unreadable": unreadable,
         "labels_kept": labels_kept,
+        **({"sex_ratio": animals.write(out, formats)} if animals else {}),
     }

@@ -26,8 +26,8 @@ def write_prelabels(path: Path, image: Path, result: Result) -> bool:
         result.labels, result.boxes.tolist(), result.scores, result.pieces, strict=True
     ):
         # Holes are filled: LabelMe could hold them only in a bitmap, which cannot be edited.
-        rings = [cv2.approxPolyDP(np.float32(piece[0]), tolerance, closed=True)[:, 0] for piece in pieces]
-        outline = [[ring] for ring in rings if len(ring) >= 3]
+        rings = [cv2.approxPolyDP(piece[0].astype(np.float32), tolerance, closed=True)[:, 0] for piece in pieces]
+        outline = [[ring.astype(float)] for ring in rings if len(ring) >= 3]
         shape = outline or [[rectangle(*box)]]
         instances.append(Instance(label, tuple(box), shape, outlined=bool(outline), score=float(score)))
     return write_labelme(Record(image.name, image, result.width, result.height, instances), path)

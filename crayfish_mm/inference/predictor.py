@@ -1,6 +1,7 @@
 """The Python interface to a trained model."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,12 @@ from crayfish_mm.runtime.images import ImageSource, Photo, Pixels, from_pil, ope
 from crayfish_mm.runtime.postprocess import postprocess
 from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.results import Result
+from crayfish_mm.runtime.sexing import sex_animals
 
 if TYPE_CHECKING:
     from crayfish_mm.training.checkpoints import Checkpoint
+
+_MAX_EVIDENCE = 300
 
 
 class Predictor:
@@ -44,7 +48,7 @@ class Predictor:
 
         checkpoint = path if isinstance(path, Checkpoint) else Checkpoint.read(Path(path))
         self.network = TorchBackend(checkpoint, device, precision)
-        self.card, self.max_det = self.network.card, max_det
+        self.card, self.max_det = checkpoint.card, max_det
         self.conf = self.card.threshold if conf is None else conf
 
     def __call__(self, image: str | os.PathLike[str] | Image.Image | Pixels | Photo) -> Result:
@@ -52,7 +56,13 @@ class Predictor:
         photo = self._photo(image)
         frame = self._frame(photo.width, photo.height)
         outputs = self.network(frame.pad(frame.resize(photo.pixels)))
-        return postprocess(outputs, frame, self.card.classes, self.conf, self.max_det, self.card.nms_iou)
+        classes, nms_iou = self.card.classes, self.card.nms_iou
+        result = postprocess(outputs, frame, classes, self.conf, self.max_det, nms_iou)
+        if rule := self.card.sex_rule:
+            # `conf` and `max_det` choose what is shown; they must not hide evidence against a sex.
+            evidence = postprocess(outputs, frame, classes, rule.lowest_score, _MAX_EVIDENCE, nms_iou)
+            return replace(result, animals=sex_animals(evidence.boxes, evidence.scores, evidence.labels, rule))
+        return result
 
     def read(self, source: ImageSource) -> Photo:
         """Decode a file no larger than the network needs."""

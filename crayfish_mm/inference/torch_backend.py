@@ -15,7 +15,7 @@ class TorchBackend:
         if precision not in ("auto", "bf16", "float32"):
             raise CrayfishError(f"unknown precision {precision!r}; use auto, bf16 or float32")
         keep_freed_memory()
-        self.card, self.device = checkpoint.card, pick_device(device)
+        self.device = pick_device(device)
         self.bf16 = has_bf16(self.device.type) if precision == "auto" else precision == "bf16"
         self.detector = checkpoint.detector().deploy().to(self.device)
         if self.bf16:  # once, where autocast would convert them for every image

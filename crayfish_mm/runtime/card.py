@@ -7,6 +7,7 @@ from typing import Any
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.preprocess import Resize
+from crayfish_mm.runtime.sexing import SexRule
 
 FORMAT_VERSION = 1
 
@@ -29,6 +30,10 @@ class ModelCard:
     threshold: float
     config: dict[str, Any]
     split: dict[str, dict[str, int]]
+
+    @property
+    def sex_rule(self) -> SexRule | None:
+        return SexRule.for_model(self.classes, self.threshold, self.config.get("sexing", {}))
 
     def to_dict(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

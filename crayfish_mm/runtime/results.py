@@ -1,7 +1,7 @@
 """What a model found in one image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.runtime.masks import BoxMask
+from crayfish_mm.runtime.sexing import Animal
 from crayfish_mm.runtime.shapes import Piece, Ring, Rle
 
 
@@ -20,6 +21,7 @@ class Result:
     Attributes:
         boxes: (n, 4) x1, y1, x2, y2.
         masks: None from a model that finds boxes only.
+        animals: Each animal's sex, from a model whose classes are an animal and the two sexes' gonads.
     """
 
     width: int
@@ -29,6 +31,7 @@ class Result:
     scores: NDArray[np.float32]
     class_ids: NDArray[np.int64]
     masks: Sequence[BoxMask] | None
+    animals: Sequence[Animal] | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -67,4 +70,5 @@ class Result:
             {"label": label, "score": score, "box": box, "mask": rle}
             for (label, score, *box, _), rle in zip(self.rows(), self.rles, strict=True)
         ]
-        return {"width": self.width, "height": self.height, "instances": instances}
+        animals = {} if self.animals is None else {"animals": [asdict(animal) for animal in self.animals]}
+        return {"width": self.width, "height": self.height, "instances": instances, **animals}

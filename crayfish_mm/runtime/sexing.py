@@ -6,14 +6,14 @@ Boxes are x1, y1, x2, y2 in pixels.
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.errors import CrayfishError, suggest
 
 Sex: TypeAlias = Literal["female", "male", "undetermined"]
 Box: TypeAlias = tuple[float, float, float, float]
@@ -57,8 +57,31 @@ class SexRule:
         if len({self.animal, self.female, self.male}) < 3:
             raise CrayfishError(f"sexing needs three different classes, not {[self.animal, self.female, self.male]}")
         for name in ("animal_score", "gonad_score", "conflict", "duplicate_iou", "max_offset", "owner_margin"):
-            if not 0 <= getattr(self, name) <= 1:
+            if isinstance(getattr(self, name), str) or not 0 <= getattr(self, name) <= 1:
                 raise CrayfishError(f"sexing: {name} must be between 0 and 1, not {getattr(self, name)}")
+
+    @property
+    def lowest_score(self) -> float:
+        """Detections below this cannot change any answer."""
+        return min(self.animal_score, _NOISE * self.gonad_score)
+
+    @classmethod
+    def for_model(cls, classes: Sequence[str], threshold: float, settings: Mapping[str, Any]) -> "SexRule | None":
+        """The rule for a model, or None if it does not sex animals. `settings` is the config's `sexing`.
+
+        A poor model's best `threshold` is low, and that must not turn weak evidence into answers.
+        """
+        usual = cls.for_classes(classes)
+        if not usual and not settings:
+            return None
+        known = [field.name for field in fields(cls)]
+        for key in settings.keys() - known:
+            raise CrayfishError(f"config.sexing: unknown key {key!r}. {suggest(key, known)}")
+        scores = {"animal_score": threshold, "gonad_score": max(threshold, cls.gonad_score)}
+        rule = replace(usual or cls(), **{**scores, **settings})
+        for name in {rule.animal, rule.female, rule.male} - set(classes):
+            raise CrayfishError(f"config.sexing: the data has no class {name!r}. {suggest(str(name), classes)}")
+        return rule
 
     @classmethod
     def for_classes(cls, classes: Iterable[str]) -> "SexRule | None":

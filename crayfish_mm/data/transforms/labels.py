@@ -37,7 +37,7 @@ class Labels:
 
 
 _Placed = tuple[Sequence[float], Sequence[int], NDArray[np.uint8]]
-_NO_MASK = (0, 0, 0, 0), np.zeros((0, 0), np.uint8)
+_NO_MASK: tuple[Sequence[int], NDArray[np.uint8]] = (0, 0, 0, 0), np.zeros((0, 0), np.uint8)
 
 
 def scene_labels(scene: Scene, class_ids: Mapping[str | None, int], masks: bool) -> Labels:
@@ -80,9 +80,9 @@ def _place(
             crop = np.asarray(cells[window[1] - outer[1] :, window[0] - outer[0] :][: window[3], : window[2]])
             window = (window[0], window[1], crop.shape[1], crop.shape[0])
     if cut:
-        wide, tall = box[2] - box[0], box[3] - box[1]
-        share = wide * tall / ((whole[2] - whole[0]) * (whole[3] - whole[1]))
-        if min(wide, tall) <= _MIN_SIDE or share <= (_MIN_OUTLINED_SHARE if instance.outlined else _MIN_BOX_SHARE):
+        sides = box[2] - box[0], box[3] - box[1]
+        share = math.prod(sides) / ((whole[2] - whole[0]) * (whole[3] - whole[1]))
+        if min(sides) <= _MIN_SIDE or share <= (_MIN_OUTLINED_SHARE if instance.outlined else _MIN_BOX_SHARE):
             return None
     return box, window, crop
 

@@ -21,7 +21,7 @@ def shift(x: float, y: float) -> Matrix:
 
 @dataclass
 class Layer:
-    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` from `pixels` to the canvas."""
+    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` onto the canvas."""
 
     pixels: Pixels
     frame: Frame

@@ -1,0 +1,3 @@
+_base_ = "scm_detr_r18_paper.py"
+
+model = dict(neck=dict(enhancer=dict(spatial=False)))

@@ -1,0 +1,39 @@
+"""How well a model trained on `sample-sex` sexes synthetic animals that it has never seen, and whether it abstains.
+
+    crayfish train configs/scm_detr/scm_detr_r18.py --data sample-sex --img-size 320 --epochs 20
+    python tools/benchmarks/sexing.py work_dirs/scm_detr_r18/best.ckpt
+
+The same pictures are drawn twice, the second time without gonads.
+"""
+
+import argparse
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from crayfish_mm import Predictor
+from crayfish_mm.data.sample import write_sample
+from crayfish_mm.experiments.scoring import test
+from crayfish_mm.runtime.images import find_images
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1000, help="`sample-sex` itself is seed 0")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        shown, bare = (
+            write_sample(Path(scratch, str(gonads)), args.images, args.seed, sex=True, gonads=gonads)
+            for gonads in (True, False)
+        )
+        metrics = test(args.model, None, {"data.root": str(shown)}, None, None, "auto", "auto")
+        print("With gonads:", {name: value for name, value in metrics.items() if name.startswith("sex_")})
+        predictor = Predictor(args.model)
+        answers = Counter(animal.sex for image in find_images(bare) for animal in predictor(image).animals)
+        print("Without gonads:", dict(answers))
+
+
+if __name__ == "__main__":
+    main()
