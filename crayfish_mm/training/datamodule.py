@@ -84,6 +84,7 @@ class CrayfishData(LightningDataModule):
     def __init__(self, dataset: Dataset, settings: Settings, detector: Detector) -> None:
         super().__init__()
         self.settings, data = settings, settings.data
+        self.first_epoch = 0  # On a resume, workers start loading before Lightning has restored its own count.
         if data.batch_size % (processes := settings.devices * settings.num_nodes):
             raise CrayfishError(f"a batch of {data.batch_size} images cannot be shared among {processes} devices")
         train, self.val = (PlainImages(dataset.subset(s), data.img_size, detector.resize) for s in ("train", "val"))
@@ -94,15 +95,17 @@ class CrayfishData(LightningDataModule):
     def train_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
         share = slice(trainer.global_rank, None, trainer.world_size)
-        batches = EpochBatches(
-            len(self.train), self.settings.data.batch_size, self.settings.seed, lambda: trainer.current_epoch, share
-        )
+
+        def epoch() -> int:
+            return max(trainer.current_epoch, self.first_epoch)
+
+        batches = EpochBatches(len(self.train), self.settings.data.batch_size, self.settings.seed, epoch, share)
         return _loader(self.train, batches, _collate_train, self._workers(), trainer.strategy.root_device)
 
     def val_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
         batches = self.val.batches(_VAL_BATCH)
-        # Lightning would skip a process with nothing to do, and the others would wait for it; repeats are dropped later.
+        # Lightning would skip an idle process while the others wait for it. The repeats are dropped later.
         own = batches[trainer.global_rank :: trainer.world_size] or batches[-1:]
         return _loader(self.val, own, _collate_plain, min(self._workers(), 2), trainer.strategy.root_device)
 

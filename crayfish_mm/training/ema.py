@@ -13,8 +13,8 @@ _WINDOW = 0.03
 class MovingAverage:
     """Averages weights and BN statistics in one fused call. (Lightning's callback lists every tensor anew each step.)
 
-    With `ramp`, the decay after step n is 0.9999 (1 - exp(-n / ramp)), which suits runs far longer than `ramp`. Without,
-    the average spans about the last 3% of the steps so far, which suits a run of any length.
+    With `ramp`, the decay after step n is 0.9999 (1 - exp(-n / ramp)), which suits runs far longer than `ramp`.
+    Without, the average spans about the last 3% of the steps so far, which suits a run of any length.
     """
 
     def __init__(self, model: nn.Module, ramp: int | None) -> None:

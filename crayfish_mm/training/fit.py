@@ -38,6 +38,10 @@ _CIRCUMSTANCES = {"devices", "num_nodes", "accelerator", "precision", "cuda_grap
 say = rank_zero_only(print)
 
 
+def is_first_process() -> bool:
+    return bool(rank_zero_only(lambda: True)())
+
+
 def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequence[Callback] = ()) -> Recorder:
     """Train on a split `dataset`, going on from the work directory's last.ckpt if it has one."""
     keep_freed_memory()
@@ -63,7 +67,8 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
         stored = read_contents(last)
         _check_same_run(ModelCard.from_dict(stored["crayfish"], last), card, last)
         recorder.load_state_dict(stored["callbacks"][recorder.state_key])
-        say(f"Resuming after epoch {len(recorder.history)}")
+        data.first_epoch = len(recorder.history)
+        say(f"Resuming after epoch {data.first_epoch}")
         if recorder.out_of_patience or len(recorder.history) == settings.schedule.epochs:
             return recorder
     else:
@@ -84,7 +89,7 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
 @contextmanager
 def sole_run(work_dir: Path) -> Iterator[None]:
     """Keep a second run out of the work directory while this one lasts."""
-    if rank_zero_only.rank:
+    if not is_first_process():
         yield
         return
     work_dir.mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,7 @@ class DetectorTraining(LightningModule):
     def __init__(self, detector: Detector, card: ModelCard, settings: Settings, val: PlainImages) -> None:
         super().__init__()
         self.detector, self.card, self.settings, self.val = detector, card, settings, val
-        self.evaluator = Evaluator(val.records, card.classes, detector.has_masks, settings.max_det)
+        self.evaluator = Evaluator(val.records, card.classes, detector.has_masks, settings.max_det, settings.sexing)
         self.epoch_losses: list[dict[str, Tensor]] = []
         self.metrics: dict[str, Any] | None = None
         self._stored_average: dict[str, Tensor] | None = None

@@ -67,7 +67,7 @@ class Recorder(Checkpoint):
         if trainer.is_global_zero:
             if module.metrics and self.best_epoch == row["epoch"]:
                 module.checkpoint(self.work_dir / "best.ckpt").write()
-            columns = list(max(self.history, key=len))
+            columns = list({name: None for each in self.history for name in each})
             write_csv(self.work_dir / "log.csv", columns, ([each.get(c, "") for c in columns] for each in self.history))
         trainer.save_checkpoint(self.work_dir / "last.ckpt", weights_only=False)
         trainer.should_stop = self.out_of_patience

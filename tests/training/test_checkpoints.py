@@ -1,0 +1,61 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from crayfish_mm.config import load_config
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.training.checkpoints import Checkpoint
+from tests.toys import DHBC, as_options, quick, write_toys
+
+
+def test_other_classes_are_matched_by_name(toy_run):
+    checkpoint = Checkpoint.read(toy_run / "best.ckpt")
+    assert checkpoint.card.classes == ["bar", "disc"]
+    for classes in (["disc", "new"], ["new", "other", "disc"]):
+        detector = build_detector(load_config(DHBC)["model"], len(classes))
+        name = "box_head.classes.0.4.weight"
+        fresh = detector.state_dict()[name].clone()
+        assert "100%" in checkpoint.load_into(detector, classes)
+        loaded = detector.state_dict()
+        assert torch.equal(loaded[name][classes.index("disc")], checkpoint.weights[name][1])
+        assert torch.equal(loaded[name][classes.index("new")], fresh[classes.index("new")])
+        assert torch.equal(loaded["neck.down3.conv.weight"], checkpoint.weights["neck.down3.conv.weight"])
+
+
+def test_another_kind_of_model_is_refused(toy_run):
+    detector = build_detector(load_config(DHBC, {"model.scale": "s"})["model"], 2)
+    with pytest.raises(CrayfishError, match="another kind of model"):
+        Checkpoint.read(toy_run / "best.ckpt").load_into(detector, ["bar", "disc"])
+
+
+def test_fine_tuning_on_a_grown_folder_keeps_learnt_images_out_of_val(toys, toy_run, tmp_path, command):
+    grown = shutil.copytree(toys, tmp_path / "grown")
+    write_toys(grown / "later", 9, seed=5)
+    changes = quick(grown, tmp_path / "run", epochs=1) | {"data.split.seed": 7}
+    command("train", DHBC, "--load-from", toy_run / "best.ckpt", *as_options(changes))
+    before, after = (json.loads((folder / "split.json").read_text()) for folder in (toy_run, tmp_path / "run"))
+    assert set(before["train"]) < set(after["train"])
+
+
+class Runs:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_foreign_and_damaged_files_are_named_and_never_run(toy_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.save({"model": Runs()}, "pickled.pt")
+    torch.save({"state_dict": {"w": torch.zeros(1)}}, "other.pt")
+    Path("cut.ckpt").write_bytes((toy_run / "best.ckpt").read_bytes()[:100_000])
+    Path("text.ckpt").write_text("hello")
+    for name in ("pickled.pt", "other.pt", "cut.ckpt", "text.ckpt"):
+        with pytest.raises(CrayfishError, match=f"{name}: .*not a crayfish_mm checkpoint"):
+            Checkpoint.read(Path(name))
+    assert not Path("ran").exists()
+    torch.save({"state_dict": {}, "crayfish": {"format_version": 99}}, "future.ckpt")
+    with pytest.raises(CrayfishError, match="version 99"):
+        Checkpoint.read(Path("future.ckpt"))
