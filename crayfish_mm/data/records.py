@@ -79,7 +79,7 @@ class Problem:
     Attributes:
         level: An error stops training, a warning deserves a look, and a note says what was done.
         kind: A fixed word or two, to count and filter by.
-        file: The file to open, relative to the data set's folder.
+        file: The file to open, relative to the data set's folder; "." for the data set as a whole.
         shape: Where in that file, such as "shape 3" or "line 7". Shapes and lines count from 1.
         image: The name of the record that it concerns.
     """
@@ -92,7 +92,8 @@ class Problem:
     image: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}{f', {self.shape}' if self.shape else ''}: {self.message}"
+        where = f"{self.file}, {self.shape}" if self.shape else self.file
+        return self.message if where == "." else f"{where}: {self.message}"
 
 
 @dataclass(frozen=True)

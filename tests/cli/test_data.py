@@ -48,6 +48,7 @@ def test_the_page_is_self_contained_and_users_text_stays_text(folder, capsys):
     parser.handle_starttag, parser.handle_data = lambda tag, values: tags.append((tag, dict(values))), texts.append
     parser.feed(Path(run(capsys, "check", folder, "--pictures", 4)["page"]).read_text(encoding="utf-8"))
     assert {SCRIPT, "=1+1", "螯"} <= set(texts)
+    assert any("data:font/otf" in text for text in texts)
     assert "script" not in dict(tags)
     assert [values["src"][:15] for _, values in tags if "src" in values] == ["data:image/jpeg"] * 4
     assert all(values["href"].startswith("#") for _, values in tags if "href" in values)

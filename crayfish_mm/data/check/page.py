@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import zip_longest
@@ -15,11 +16,12 @@ from PIL import Image
 from crayfish_mm.data.check import REFERENCE_SIDE, class_sizes
 from crayfish_mm.data.records import LEVELS, Dataset, Problem, Record
 from crayfish_mm.data.thumbnails import cache_key, in_threads
-from crayfish_mm.runtime.draw import class_colour, draw_instances
+from crayfish_mm.runtime.draw import class_colour, draw_instances, font_path
 from crayfish_mm.runtime.files import cache_folder, replacing
 from crayfish_mm.runtime.images import Photo, read_image
 
 _PICTURE_SIDE = 720
+_FIRST_CJK = "\u2e80"
 _MOST_ROWS = 500
 _BIN_EDGES = np.geomspace(2, 512, 33)
 
@@ -50,6 +52,7 @@ def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictur
         histograms={name: _histogram(values) for name, values in class_sizes(dataset).items()},
         reference_side=REFERENCE_SIDE,
         pictures=[(each, overlay, findings[each.name]) for each, overlay in zip(shown, overlays, strict=True)],
+        font=_font_for(json.dumps([document, [each.name for each in shown]], ensure_ascii=False)),
         anchors={record.name: number for number, record in enumerate(shown)},
     )
     with replacing(path) as partial:
@@ -82,6 +85,20 @@ def _overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem]
         captions=[f"{each.label}: {each.where}" if each.where in spoken_of else "" for each in record.instances],
     )
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=82)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _font_for(text: str) -> str | None:
+    """Base64 of a font with just the Chinese, Japanese and Korean letters of `text`: servers often have none."""
+    if not (letters := [ord(letter) for letter in set(text) if letter >= _FIRST_CJK]):
+        return None
+    from fontTools import subset
+
+    options = subset.Options(layout_features=[], drop_tables=["GSUB", "GPOS", "GDEF", "BASE", "DSIG"], hinting=False)
+    font, subsetter = subset.load_font(font_path(), options, dontLoadGlyphNames=True), subset.Subsetter(options)
+    subsetter.populate(unicodes=letters)
+    subsetter.subset(font)
+    font.save(buffer := io.BytesIO())
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -63,7 +63,7 @@ def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Seque
 
 
 def _in_chinese(label: str, known: Container[str]) -> str:
-    """The GBK bytes of 虾, 头, 尾 and 钳 happen to be UTF-8 too, so a file with no other names reads as Ϻ, ͷ, β or ǯ."""
+    """The GBK bytes of 虾, 头, 尾 and 钳 are valid UTF-8, so a file with no other names reads as Ϻ, ͷ, β or ǯ."""
     chinese = label.encode().decode("gbk", errors="replace")
     return chinese if chinese in known else label
 

@@ -46,7 +46,7 @@ def read_lines(path: Path) -> Iterator[tuple[str, str]]:
 def read_json(path: Path) -> Any:
     text = read_text(path, MAX_JSON_BYTES)
     # Parsed numbers take ten times the memory of their text, so in a large file this limit is looked for first.
-    if len(text) > MAX_TEXT_BYTES and (found := _TOO_MANY_POINTS.search(text)):
+    if len(text) > 4 * 2**20 and (found := _TOO_MANY_POINTS.search(text)):
         line = text.count("\n", 0, found.start()) + 1
         raise ValueError(f"the shape at line {line} has more than the limit of {MAX_POINTS:,} points")
     try:
