@@ -7,7 +7,9 @@ is what keeps apart different animals photographed on one table.
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
+from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -21,7 +23,6 @@ from crayfish_mm.data.split.features import (
     Features,
     Keypoints,
     describe,
-    labelled_region,
     longest_outlines,
     outline_profile,
 )
@@ -29,15 +30,18 @@ from crayfish_mm.data.split.overlap import Floats, Picture, agree
 from crayfish_mm.data.thumbnails import Thumbnail, cache_key, in_threads, thumbnail_of
 from crayfish_mm.runtime.files import cache_folder, write_json
 
-_CACHE = "copies-3"
+Pair: TypeAlias = tuple[int, int]
+
+_CACHE = "copies-4"
 _VOTERS = 48
 _INDEX_DIMENSIONS = 24
 _NEIGHBOURS = 8
 _CANDIDATES = 3
+_OUTLINE_CANDIDATES = 2
 _LEAST_INLIERS = 5
 
 
-def find_copies(records: Sequence[Record]) -> list[tuple[int, int]]:
+def find_copies(records: Sequence[Record]) -> list[Pair]:
     """Pairs of indices into `records`, enough to connect all copies of each photograph."""
     thumbnails = [thumbnail_of(record.source) for record in records]
     boxes = np.array([each.box for record in records for each in record.instances])
@@ -49,31 +53,34 @@ def find_copies(records: Sequence[Record]) -> list[tuple[int, int]]:
     return [(first, second) for first, second in json.loads(file.read_bytes())]
 
 
-def _search(records: Sequence[Record], thumbnails: Sequence[Thumbnail]) -> list[tuple[int, int]]:
+def _search(records: Sequence[Record], thumbnails: Sequence[Thumbnail]) -> list[Pair]:
     features = in_threads(lambda pair: describe(*pair), zip(records, thumbnails, strict=True))
     votes = [_most_voted([each.on_labels for each in features]), _most_voted([each.anywhere for each in features])]
     groups = DisjointSet(range(len(features)))
-    tried: set[tuple[int, int]] = set()
-    links = []
+    links: list[Pair] = []
+
+    def link(pairs: Sequence[Pair], same: Callable[[Pair], bool]) -> None:
+        links.extend(pair for pair in compress(pairs, in_threads(same, pairs)) if groups.merge(*pair))
+
     # Everyone's best candidate, then everyone's next: by then most copies are connected, and need no comparing.
+    tried: set[Pair] = set()
     for turn in np.hstack([_look_alikes(features), *votes]).T.tolist():
         pairs = {(min(i, j), max(i, j)) for i, j in enumerate(turn) if j >= 0 and not groups.connected(i, j)}
-        fresh = sorted(pairs - tried)
+        link(sorted(pairs - tried), lambda pair: _same(features[pair[0]], features[pair[1]]))
         tried |= pairs
-        for pair, same in zip(fresh, in_threads(lambda p: _same(features[p[0]], features[p[1]]), fresh), strict=True):
-            if same and groups.merge(*pair):
-                links.append(pair)
+
+    moves: dict[Pair, Floats] = {}
     attempts: Counter[int] = Counter()
-    for i, j, move in _same_outlines(features):
-        if attempts[i] < _CANDIDATES and not groups.connected(i, j):
+    for i, j, ours, theirs in _same_outlines(features):
+        if attempts[i] < _OUTLINE_CANDIDATES and not (groups.connected(i, j) or (i, j) in moves or (j, i) in moves):
             attempts[i] += 1
-            if agree(_picture(features[i]), _picture(features[j]), move, near_labels=True) and groups.merge(i, j):
-                links.append((i, j))
+            moves[i, j] = np.linalg.lstsq(np.column_stack([theirs, np.ones(len(theirs))]), ours)[0].T
+    link(list(moves), lambda p: agree(features[p[0]].picture(), features[p[1]].picture(), moves[p], near_labels=True))
     return links
 
 
-def _same_outlines(features: Sequence[Features]) -> Iterator[tuple[int, int, Floats]]:
-    """Images that have a polygon of the same shape, vertex for vertex, and the move that it implies.
+def _same_outlines(features: Sequence[Features]) -> Iterator[tuple[int, int, Floats, Floats]]:
+    """Images that have a polygon of the same shape, vertex for vertex, and their two polygons.
 
     Augmenting tools carry the labels along, so this finds copies of things too thin or pale for keypoints.
     """
@@ -84,7 +91,7 @@ def _same_outlines(features: Sequence[Features]) -> Iterator[tuple[int, int, Flo
     nearest = KDTree(profiles).query(profiles, _NEIGHBOURS, eps=1, distance_upper_bound=0.05)[1]
     for (i, ours), found in zip(outlines, nearest, strict=True):
         for j, theirs in (outlines[k] for k in found if k < len(outlines) and outlines[k][0] != i):
-            yield i, j, np.linalg.lstsq(np.column_stack([theirs, np.ones(len(theirs))]), ours)[0].T
+            yield i, j, ours, theirs
 
 
 def _look_alikes(features: Sequence[Features]) -> NDArray[np.integer]:
@@ -130,15 +137,10 @@ def _same(first: Features, second: Features) -> bool:
         if not near_labels and any(np.allclose(move, other, atol=[0.005, 0.005, 0.5], rtol=0) for other in compared):
             continue
         compared += [] if near_labels else [move]
-        pictures = pictures or [_picture(first), _picture(second)]
+        pictures = pictures or [first.picture(), second.picture()]
         if agree(pictures[0], pictures[1], move, near_labels):
             return True
     return False
-
-
-def _picture(features: Features) -> Picture:
-    grey = features.thumbnail.grey()
-    return Picture(grey, labelled_region(features.record, grey))
 
 
 def _alignments(first: Features, second: Features) -> Iterator[tuple[Floats, bool]]:

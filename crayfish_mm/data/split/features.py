@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crayfish_mm.data.records import Record
-from crayfish_mm.data.split.overlap import Floats, Grey
+from crayfish_mm.data.split.overlap import Floats, Grey, Picture, content_of
 from crayfish_mm.data.thumbnails import LONG_SIDE, Thumbnail
 
 _KEYPOINTS = 96
@@ -41,26 +41,31 @@ class Features:
     """`on_labels` matters on a fixed rig, where the strongest keypoints are the same in every photograph."""
 
     record: Record
+    packed_masks: NDArray[np.uint8]
     thumbnail: Thumbnail
     anywhere: Keypoints
     on_labels: Keypoints
     coarse: Floats
 
+    def picture(self) -> Picture:
+        """Read on demand, so that memory holds little for each image."""
+        grey = self.thumbnail.grey()
+        return Picture(grey, *np.unpackbits(self.packed_masks, axis=2, count=grey.shape[1]))
+
 
 def describe(record: Record, thumbnail: Thumbnail) -> Features:
     grey = thumbnail.grey()
-    region = labelled_region(record, grey)
+    region = _labelled_region(record, grey)
     anywhere = _detect(grey, (0, 0, *grey.shape[::-1]))
     on_labels = _within(anywhere, region)
     if region.any() and len(on_labels.points) < _KEYPOINTS / 2:
         on_labels = _within(_detect(grey, cv2.boundingRect(cv2.dilate(region, np.ones((9, 9))))), region)
     coarse = cv2.resize(grey.astype(np.float32), (_COARSE, _COARSE), interpolation=cv2.INTER_AREA).astype(np.float32)
-    return Features(
-        record, thumbnail, anywhere, on_labels, _unit((coarse - coarse.mean()).ravel()).reshape(coarse.shape)
-    )
+    coarse = _unit((coarse - coarse.mean()).ravel()).reshape(coarse.shape).astype(np.float32)
+    return Features(record, np.packbits([region, content_of(grey)], axis=2), thumbnail, anywhere, on_labels, coarse)
 
 
-def labelled_region(record: Record, grey: Grey) -> Grey:
+def _labelled_region(record: Record, grey: Grey) -> Grey:
     """1 on and just around the instances, in the frame of the thumbnail `grey`."""
     region, scale = np.zeros_like(grey), grey.shape[1] / record.width
     for piece in (piece for instance in record.instances if not instance.crowd for piece in instance.pieces):

@@ -1,6 +1,6 @@
 """Whether two aligned grey thumbnails show the same thing in every place."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import cv2
 import numpy as np
@@ -20,11 +20,12 @@ _ABOVE_NOISE = 8
 _FAINTEST = 1.0
 
 
-class Picture:
-    """A thumbnail, with a 0/1 mask of what is labelled in it."""
+class Picture(NamedTuple):
+    """A thumbnail, with 0/1 masks of what is labelled in it and of its `content_of`."""
 
-    def __init__(self, grey: Grey, labelled: Grey) -> None:
-        self.grey, self.labelled, self.content = grey, labelled, _content(grey)
+    grey: Grey
+    labelled: Grey
+    content: Grey
 
 
 def agree(first: Picture, second: Picture, move: Floats, near_labels: bool) -> bool:
@@ -62,8 +63,8 @@ def _difference(first: Picture, second: Picture, move: Floats, near_labels: bool
     size, inside = first.grey.shape[::-1], shared > 0
     # Where a brightened copy has burnt out, the other's brightest places are flattened to match.
     tones: list[NDArray[Any]] = [first.grey[inside], cv2.warpAffine(second.grey, move, size)[inside]]
-    unburnt = min(np.mean(each < _BURNT_OUT) for each in tones)
-    ceilings = [float(np.quantile(each[::7], unburnt)) if unburnt < 1 else 255 for each in tones]
+    unburnt = min(float(np.mean(each < _BURNT_OUT)) for each in tones)
+    ceilings = [_quantile(each, unburnt) if unburnt < 1 else 255 for each in tones]
     blur = _BLUR * max(zoom, 1)
     a = _detail(first.grey, ceilings[0], blur) * shared
     b = cv2.warpAffine(_detail(second.grey, ceilings[1], blur / zoom), move, size) * shared
@@ -77,12 +78,19 @@ def _worst(energy: Floats, unexplained: Floats) -> float:
 
     The second counts only patches that have next to nothing in common. It finds a pale animal beside a stark ruler.
     """
-    strong = np.quantile(energy[::7], 0.97)
+    strong = _quantile(energy, 0.97)
     if strong < 0.05:
         return np.inf
     left = energy * unexplained
-    noise = max(_ABOVE_NOISE**2 * np.median(left[::7]), _FAINTEST**2)
+    noise = max(_ABOVE_NOISE**2 * _quantile(left, 0.5), _FAINTEST**2)
     return float(np.sqrt(max(left.max() / strong, left[unexplained > 0.85].max(initial=0) / noise)))
+
+
+def _quantile(values: NDArray[Any], share: float) -> float:
+    """From a sample and without interpolation: `np.quantile` would be a quarter of a comparison's time."""
+    sample = values[::7]
+    rank = int(share * (len(sample) - 1))
+    return float(np.partition(sample, rank)[rank])
 
 
 def _detail(grey: Grey, ceiling: float, blur: float) -> Floats:
@@ -91,7 +99,7 @@ def _detail(grey: Grey, ceiling: float, blur: float) -> Floats:
     return np.asarray(smooth - cv2.GaussianBlur(smooth, (0, 0), 1.5 * blur), dtype=np.float32)
 
 
-def _content(grey: Grey) -> Grey:
+def content_of(grey: Grey) -> Grey:
     """1 except near the border and the flat corners that rotation leaves.
 
     Such a corner is cut off by straight lines. A plain background is not, as it flows round what lies on it.
