@@ -12,7 +12,7 @@ from crayfish_mm.registry import MODELS
 
 @dataclass(frozen=True)
 class Assignment:
-    """Each object's `topk` slots; all are (objects, topk).
+    """Each object's slots, the same number for every object; all are (objects, slots).
 
     Attributes:
         points: Indices into the batch's points, flattened over images.

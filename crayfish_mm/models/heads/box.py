@@ -17,7 +17,12 @@ _BINS = 16
 
 @MODELS.register_module()
 class YOLOBoxHead(nn.Module):
-    """`box_prior` is the distance, in cells, at which the sides start; None starts all bins level, at 7.5 cells."""
+    """The head of every YOLO from v8 on.
+
+    Args:
+        box_prior: The distance, in cells, at which the sides start; None starts all bins level, at 7.5 cells.
+        dense_classes: Give the class branch full 3x3 convolutions, as before YOLOv10, in place of separable ones.
+    """
 
     def __init__(
         self,
@@ -29,6 +34,7 @@ class YOLOBoxHead(nn.Module):
         loss_box: Spec,
         loss_dfl: Spec,
         box_prior: float | None = None,
+        dense_classes: bool = False,
     ) -> None:
         super().__init__()
         self.strides = strides
@@ -43,14 +49,19 @@ class YOLOBoxHead(nn.Module):
             sides.bias = nn.Parameter(1 - slope * torch.arange(_BINS).repeat(4))
             classes.bias = nn.Parameter(torch.full((num_classes,), math.log(5 / num_classes / (640 / stride) ** 2)))
             self.sides.append(nn.Sequential(Conv(channels, box_width, 3), Conv(box_width, box_width, 3), sides))
-            first = depthwise(channels, 3), Conv(channels, class_width)
-            self.classes.append(
-                nn.Sequential(*first, depthwise(class_width, 3), Conv(class_width, class_width), classes)
-            )
+            hidden = nn.Sequential()
+            for width in (channels, class_width):
+                hidden.extend(
+                    [Conv(width, class_width, 3)] if dense_classes else [depthwise(width, 3), Conv(width, class_width)]
+                )
+            self.classes.append(hidden.append(classes))
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Class logits (batch, points, classes), and logits of left, top, right and bottom (batch, points, 4, bins)."""
         return per_point(self.classes, maps), per_point(self.sides, maps).unflatten(-1, (4, _BINS))
+
+    def scores(self, logits: Tensor) -> Tensor:
+        return logits.float().sigmoid()
 
     def boxes(self, sides: Tensor, input_shape: Sequence[int]) -> Tensor:
         """(batch, points, 4) xyxy in input pixels."""

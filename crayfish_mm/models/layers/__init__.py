@@ -1,5 +1,5 @@
 """Blocks that backbones, necks and heads share."""
 
-from crayfish_mm.models.layers import upsample
+from crayfish_mm.models.layers import conv, csp, downsample, psa, upsample
 
-__all__ = ["upsample"]
+__all__ = ["conv", "csp", "downsample", "psa", "upsample"]

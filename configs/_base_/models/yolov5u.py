@@ -1,0 +1,33 @@
+# YOLOv5 (Jocher, 2020) in its anchor-free "u" form. Widths and repeats are nominal; the published scales are n and s.
+_base_ = "yolo11_seg.py"
+
+_backbone = [
+    dict(type="Conv", out_channels=64, kernel=6, stride=2, padding=2),
+    dict(type="Conv", out_channels=128, kernel=3, stride=2),
+    dict(type="C3", out_channels=128, repeats=2),
+    dict(type="Conv", out_channels=256, kernel=3, stride=2),
+    dict(type="C3", out_channels=256, repeats=4),
+    dict(type="Conv", out_channels=512, kernel=3, stride=2),
+    dict(type="C3", out_channels=512, repeats=6),
+    dict(type="Conv", out_channels=1024, kernel=3, stride=2),
+    dict(type="C3", out_channels=1024, repeats=2),
+    dict(type="SPPF", out_channels=1024),
+]
+_neck = [
+    dict(type="Conv", out_channels=512, inputs=["P5"], name="top5"),
+    dict(type="Nearest"),
+    dict(type="C3", out_channels=512, repeats=2, residual=False, inputs=["above", "P4"]),
+    dict(type="Conv", out_channels=256, name="top4"),
+    dict(type="Nearest"),
+    dict(type="C3", out_channels=256, repeats=2, residual=False, inputs=["above", "P3"]),
+    dict(type="Conv", out_channels=256, kernel=3, stride=2),
+    dict(type="C3", out_channels=512, repeats=2, residual=False, inputs=["above", "top4"]),
+    dict(type="Conv", out_channels=512, kernel=3, stride=2),
+    dict(type="C3", out_channels=1024, repeats=2, residual=False, inputs=["above", "top5"]),
+]
+model = dict(
+    backbone=dict(type="GraphBackbone", layers=_backbone),
+    neck=dict(_delete_=True, type="GraphNeck", layers=_neck),
+    box_head=dict(dense_classes=True),
+    mask_head=None,
+)

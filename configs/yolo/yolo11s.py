@@ -1,0 +1,3 @@
+_base_ = "yolo11n.py"
+
+model = dict(scale="s")

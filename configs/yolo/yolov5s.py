@@ -1,0 +1,3 @@
+_base_ = "yolov5n.py"
+
+model = dict(scale="s")

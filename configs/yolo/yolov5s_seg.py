@@ -1,0 +1,7 @@
+# A comparison of the DHBC paper, with the recipe of yolo11n_seg.py.
+_base_ = [
+    "../_base_/models/yolov5_seg.py",
+    "../_base_/datasets/parts.py",
+    "../_base_/schedules/small_data.py",
+    "../_base_/runtime.py",
+]

@@ -1,0 +1,3 @@
+_base_ = "yolov8n.py"
+
+model = dict(scale="s")
