@@ -12,6 +12,7 @@ from crayfish_mm.data.transforms.labels import Labels, scene_labels
 from crayfish_mm.data.transforms.scene import Layer, Scene, shift
 from crayfish_mm.registry import TRANSFORMS, Spec, build
 from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.masks import MASK_STRIDE
 from crayfish_mm.runtime.preprocess import GREY, Frame, Resize
 from crayfish_mm.runtime.shapes import pieces_to_rle
 
@@ -46,9 +47,17 @@ class AugmentedImages:
     """An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it."""
 
     def __init__(
-        self, images: PlainImages, classes: Sequence[str], augment: Sequence[Spec], masks: bool, seed: int, epochs: int
+        self,
+        images: PlainImages,
+        classes: Sequence[str],
+        augment: Sequence[Spec],
+        masks: bool,
+        seed: int,
+        epochs: int,
+        mask_stride: int = MASK_STRIDE,
     ) -> None:
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
+        self.mask_stride = mask_stride
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
         transforms = [build(TRANSFORMS, spec, classes=classes) for spec in augment]
         self.geometry = [each for each in transforms if not isinstance(each, PixelTransform)]
@@ -71,7 +80,7 @@ class AugmentedImages:
         for change in self.colour:
             if rng.random() < change.prob:
                 pixels = change.apply(pixels, rng)
-        return pixels, scene_labels(scene, self.class_ids, self.masks)
+        return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride)
 
     def _layer(self, index: int) -> Layer:
         record, frame, size = self.images.records[index], self.images.frames[index], self.images.size

@@ -19,7 +19,7 @@ class TorchBackend:
         self.bf16 = has_bf16(self.device.type) if precision == "auto" else precision == "bf16"
         self.detector = checkpoint.detector().deploy().to(self.device)
         if self.bf16:  # once, where autocast would convert them for every image
-            for module in self.detector.modules():
+            for module in nn.ModuleList(self.detector.autocast_parts()).modules():
                 if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                     module.bfloat16()
 

@@ -16,26 +16,20 @@ MASK_LEVEL = 0.45
 the cut is a little under a half."""
 
 
-class BoxMask:
-    """The pixels of the original that lie in `box` and where the bilinearly enlarged coverage exceeds `MASK_LEVEL`.
+class CellMask:
+    """The pixels of the original that lie in `box` and where `excess`, enlarged bilinearly, is positive.
 
-    Args:
-        prototypes: (rows, columns, k) over the padded input.
-        coefficients: (k,).
-        box: x1, y1, x2, y2 in pixels of the original.
+    Attributes:
+        excess: (rows, columns) cells, of which the first is at `left`, `top` in the input's grid. They cover `box`.
+        cell: A cell's width and height in pixels of the original.
     """
 
-    def __init__(
-        self, prototypes: NDArray[np.float32], coefficients: NDArray[np.float32], box: list[float], frame: Frame
-    ) -> None:
-        self.box, self.frame = box, frame
-        self.cell = (MASK_STRIDE / frame.scale[0], MASK_STRIDE / frame.scale[1])  # in pixels of the original
-        x1, y1, x2, y2 = box
-        self.left, self.top = max(math.floor(x1 / self.cell[0] - 0.5), 0), max(math.floor(y1 / self.cell[1] - 0.5), 0)
-        right, bottom = math.floor(x2 / self.cell[0] + 1.5), math.floor(y2 / self.cell[1] + 1.5)
-        logits = prototypes[self.top : bottom, self.left : right] @ coefficients
-        # Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink.
-        self.excess = np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL)
+    excess: NDArray[np.float32]
+    left: int
+    top: int
+    cell: tuple[float, float]
+    box: list[float]
+    frame: Frame
 
     def rle(self) -> Rle:
         """Find where each pixel column crosses the level. The work grows with the box's width, not its area."""
@@ -75,3 +69,36 @@ class BoxMask:
             if has_area[0]:
                 pieces.append([ring for ring, keep in zip(rings, has_area, strict=True) if keep])
         return list(pieces)
+
+
+class BoxMask(CellMask):
+    """Where the coverage that the prototypes give exceeds `MASK_LEVEL`.
+
+    Args:
+        prototypes: (rows, columns, k) over the padded input.
+        coefficients: (k,).
+        box: x1, y1, x2, y2 in pixels of the original.
+    """
+
+    def __init__(
+        self, prototypes: NDArray[np.float32], coefficients: NDArray[np.float32], box: list[float], frame: Frame
+    ) -> None:
+        self.box, self.frame = box, frame
+        self.cell = (MASK_STRIDE / frame.scale[0], MASK_STRIDE / frame.scale[1])
+        x1, y1, x2, y2 = box
+        self.left, self.top = max(math.floor(x1 / self.cell[0] - 0.5), 0), max(math.floor(y1 / self.cell[1] - 0.5), 0)
+        right, bottom = math.floor(x2 / self.cell[0] + 1.5), math.floor(y2 / self.cell[1] + 1.5)
+        logits = prototypes[self.top : bottom, self.left : right] @ coefficients
+        # Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink.
+        self.excess = np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL)
+
+
+class CropMask(CellMask):
+    """Where `crop`, a window of the input's pixels with its left and top at `corner`, exceeds `level`."""
+
+    def __init__(self, crop: NDArray[np.uint8], corner: list[int], level: float, frame: Frame) -> None:
+        self.excess, self.frame = crop.astype(np.float32) - level, frame
+        self.left, self.top = corner
+        self.cell = (1 / frame.scale[0], 1 / frame.scale[1])
+        window = np.add(corner, [(0, 0), crop.shape[::-1]]) * self.cell
+        self.box = np.minimum(window, (frame.width, frame.height)).ravel().tolist()

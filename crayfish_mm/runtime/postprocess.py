@@ -1,20 +1,24 @@
 """From a network's outputs to instances: the same for evaluation and prediction."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from crayfish_mm.runtime.masks import BoxMask
+from crayfish_mm.runtime.masks import BoxMask, CellMask, CropMask
 from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.results import Result
 
-Outputs = Mapping[str, NDArray[np.float32]]
+Outputs = Mapping[str, NDArray[Any]]
 """A network's answer for one image.
 
 `boxes` (n, 4) are x1, y1, x2, y2 in input pixels and `scores` (n, classes) are probabilities. A model with masks adds
 `coefficients` (n, k) and `prototypes` (height / 4, width / 4, k).
+
+A model that has already chosen its instances scores each one -1 for the other classes. Its masks are `crops` (n,), each
+an array of input pixels that exceed `level` on the object, and their left and top `corners` (n, 2).
 """
 
 _MAX_CANDIDATES = 30_000
@@ -34,12 +38,15 @@ def postprocess(
 
     kept = slice(max_det) if nms_iou is None else _suppress(boxes, class_ids[order], nms_iou, max_det)
     order, boxes = order[kept], boxes[kept]
-    masks = None
+    masks: list[CellMask] | None = None
     if "prototypes" in outputs:
         masks = [
             BoxMask(outputs["prototypes"], outputs["coefficients"][point], box, frame)
             for point, box in zip(points[order], boxes.tolist(), strict=True)
         ]
+    elif "crops" in outputs:
+        crops, corners, level = outputs["crops"], outputs["corners"].tolist(), float(outputs["level"])
+        masks = [CropMask(crops[point], corners[point], level, frame) for point in points[order]]
     return Result(frame.width, frame.height, classes, boxes, scores[order], class_ids[order], masks)
 
 

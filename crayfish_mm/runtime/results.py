@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from crayfish_mm.runtime.masks import BoxMask
+from crayfish_mm.runtime.masks import CellMask
 from crayfish_mm.runtime.sexing import Animal
 from crayfish_mm.runtime.shapes import Piece, Ring, Rle
 
@@ -30,7 +30,7 @@ class Result:
     boxes: NDArray[np.float32]
     scores: NDArray[np.float32]
     class_ids: NDArray[np.int64]
-    masks: Sequence[BoxMask] | None
+    masks: Sequence[CellMask] | None
     animals: Sequence[Animal] | None = None
 
     def __len__(self) -> int:

@@ -89,7 +89,13 @@ class CrayfishData(LightningDataModule):
             raise CrayfishError(f"a batch of {data.batch_size} images cannot be shared among {processes} devices")
         train, self.val = (PlainImages(dataset.subset(s), data.img_size, detector.resize) for s in ("train", "val"))
         self.train = AugmentedImages(
-            train, dataset.classes, data.augment, detector.has_masks, settings.seed, settings.schedule.epochs
+            train,
+            dataset.classes,
+            data.augment,
+            detector.has_masks,
+            settings.seed,
+            settings.schedule.epochs,
+            detector.mask_stride,
         )
 
     def train_dataloader(self) -> DataLoader:

@@ -25,8 +25,8 @@ class Labels:
 
     Attributes:
         boxes: x1, y1, x2, y2 in input pixels.
-        mask_windows: Left, top, width and height in prototype cells: the box, and a cell around it. Without area where
-            there is no mask to learn.
+        mask_windows: Left, top, width and height in the model's mask cells: the box, and a cell around it. Without
+            area where there is no mask to learn.
         mask_crops: For each window, how much of each cell the object covers, from 0 to 255.
     """
 
@@ -40,12 +40,13 @@ _Placed = tuple[Sequence[float], Sequence[int], NDArray[np.uint8]]
 _NO_MASK: tuple[Sequence[int], NDArray[np.uint8]] = (0, 0, 0, 0), np.zeros((0, 0), np.uint8)
 
 
-def scene_labels(scene: Scene, class_ids: Mapping[str | None, int], masks: bool) -> Labels:
+def scene_labels(scene: Scene, class_ids: Mapping[str | None, int], masks: bool, stride: int = MASK_STRIDE) -> Labels:
+    """`stride` is the input pixels per mask cell."""
     ids, placed = [], []
     for layer in scene.layers:
         linear, offset = (layer.matrix[:2, :2] * layer.frame.scale).T, layer.matrix[:2, 2]
         for instance in layer.instances:
-            if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, masks)):
+            if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, masks, stride)):
                 ids.append(class_ids[instance.label])
                 placed.append(visible)
     return Labels(
@@ -57,7 +58,7 @@ def scene_labels(scene: Scene, class_ids: Mapping[str | None, int], masks: bool)
 
 
 def _place(
-    instance: Instance, linear: NDArray[np.float64], offset: NDArray[np.float64], size: int, masks: bool
+    instance: Instance, linear: NDArray[np.float64], offset: NDArray[np.float64], size: int, masks: bool, stride: int
 ) -> _Placed | None:
     points = np.concatenate([piece[0] for piece in instance.pieces]) @ linear + offset
     whole = [*points.min(0).tolist(), *points.max(0).tolist()]
@@ -67,15 +68,15 @@ def _place(
     cut = box != whole
     window, crop = _NO_MASK
     if instance.outlined and (masks or cut):
-        left, top, width, height = outer = _window(box, size)
-        corner = np.array([left, top]) * MASK_STRIDE
+        left, top, width, height = outer = _window(box, size, stride)
+        corner = np.array([left, top]) * stride
         pieces = [[ring @ linear + (offset - corner) for ring in piece] for piece in instance.pieces]
-        pixels = coco_mask.decode(pieces_to_rle(pieces, height * MASK_STRIDE, width * MASK_STRIDE)).T
+        pixels = coco_mask.decode(pieces_to_rle(pieces, height * stride, width * stride)).T
         if cut:
             y, x, tall, wide = cv2.boundingRect(pixels)
             box = (np.array([x, y, x + wide, y + tall]) + np.tile(corner, 2)).tolist()
         if masks:
-            window = _window(box, size)
+            window = _window(box, size, stride)
             cells = cv2.resize(pixels * np.uint8(255), (height, width), interpolation=cv2.INTER_AREA).T
             crop = np.asarray(cells[window[1] - outer[1] :, window[0] - outer[0] :][: window[3], : window[2]])
             window = (window[0], window[1], crop.shape[1], crop.shape[0])
@@ -87,7 +88,7 @@ def _place(
     return box, window, crop
 
 
-def _window(box: Sequence[float], size: int) -> tuple[int, int, int, int]:
-    left, top = (max(math.floor(edge / MASK_STRIDE) - 1, 0) for edge in box[:2])
-    right, bottom = (min(math.ceil(edge / MASK_STRIDE) + 1, size // MASK_STRIDE) for edge in box[2:])
+def _window(box: Sequence[float], size: int, stride: int) -> tuple[int, int, int, int]:
+    left, top = (max(math.floor(edge / stride) - 1, 0) for edge in box[:2])
+    right, bottom = (min(math.ceil(edge / stride) + 1, size // stride) for edge in box[2:])
     return left, top, right - left, bottom - top

@@ -1,5 +1,5 @@
 """Whole models."""
 
-from crayfish_mm.models.detectors import rtdetr, yolo
+from crayfish_mm.models.detectors import mmdet, rtdetr, yolo
 
-__all__ = ["rtdetr", "yolo"]
+__all__ = ["mmdet", "rtdetr", "yolo"]

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmcv.cnn import ConvModule, fuse_conv_bn
+from mmcv.cnn import ConvAWS2d, ConvModule, ConvWS2d, fuse_conv_bn
 from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from crayfish_mm.models.mmdet_parts import adapted
 from crayfish_mm.registry import MODELS, Spec, build
+from crayfish_mm.runtime.masks import MASK_STRIDE
 from crayfish_mm.runtime.postprocess import Outputs, postprocess
 from crayfish_mm.runtime.preprocess import Frame, Resize
 
@@ -19,17 +21,23 @@ class Detector(nn.Module):
 
     A subclass adds its heads and defines three methods. `raw(images)` is the network alone, with the same shapes at
     every step. `raw_loss` and `decode` turn those tensors into losses and into `runtime.postprocess.Outputs`.
+
+    Attributes:
+        mask_stride: Input pixels per cell of the masks that it learns from.
+        graphable: Whether the trainer may capture `raw` in a CUDA graph.
     """
 
     resize: Resize = "letterbox"
     nms_iou: float | None = None
     has_masks = False
+    mask_stride = MASK_STRIDE
+    graphable = True
     pixel_gain: Tensor
     pixel_offset: Tensor
 
     def __init__(self, backbone: Spec, neck: Spec, **derived: Any) -> None:
         super().__init__()
-        self.backbone = build(MODELS, backbone, **derived)
+        self.backbone = build(MODELS, adapted(backbone, "MMDetBackbone"), **derived)
         shapes = {"in_channels": self.backbone.out_channels, "in_strides": self.backbone.strides}
         self.neck = build(MODELS, neck, **shapes, **derived)
         mean = torch.tensor(getattr(self.backbone, "mean", (0.0, 0.0, 0.0))).view(3, 1, 1)
@@ -75,11 +83,16 @@ class Detector(nn.Module):
             sample.pred_instances = InstanceData(bboxes=bboxes, scores=scores, labels=labels, **masks)
         return batch_data_samples
 
+    def autocast_parts(self) -> list[nn.Module]:
+        """The modules whose convolutions run under autocast, and so may hold their weights in its dtype."""
+        return [self]
+
     def deploy(self) -> "Detector":
         """Fold BN and merge the blocks that can `merge_branches`: quicker to predict with, and unfit to train."""
         for module in list(self.eval().modules()):
             # mmcv pairs layers by the order they were declared in, which only here is sure to be the order they run in.
-            if isinstance(module, ConvModule) and module.order[:2] == ("conv", "norm"):
+            paired = isinstance(module, ConvModule) and module.order[:2] == ("conv", "norm")
+            if paired and not isinstance(module.conv, ConvWS2d | ConvAWS2d):  # These would standardise the BN away.
                 fuse_conv_bn(module)
         for module in list(self.modules()):
             if merge := getattr(module, "merge_branches", None):
@@ -95,4 +108,4 @@ def channels_last(detector: Detector) -> Detector:
 
 
 def build_detector(spec: Spec, num_classes: int) -> Detector:
-    return channels_last(build(MODELS, spec, num_classes=num_classes))
+    return channels_last(build(MODELS, adapted(spec, "MMDetector"), num_classes=num_classes))

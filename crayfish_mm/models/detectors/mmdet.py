@@ -1,0 +1,156 @@
+"""Any detector of MMDetection (Chen et al., 2019), which a config names as `mmdet.MaskRCNN`."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, get_args
+
+import torch
+from mmcv.cnn import ConvModule
+from mmdet.structures import DetDataSample
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.models.detectors.base import Detector
+from crayfish_mm.models.mmdet_masks import cropped, pasted
+from crayfish_mm.models.mmdet_parts import build_initialised, prefixed, zero_of
+from crayfish_mm.registry import MODELS, Spec
+from crayfish_mm.runtime.postprocess import Outputs
+from crayfish_mm.runtime.preprocess import GREY, STRIDE, Resize
+
+
+@MODELS.register_module()
+class MMDetector(Detector):
+    """Wraps a model as MMDetection's configs write it, with its own losses and post-processing.
+
+    The backbone and neck are lifted out, so that any backbone serves and both run under autocast. `heads` is the rest
+    of the detector. It runs in float32, because it does its box arithmetic in the dtype of its maps.
+
+    Args:
+        spec: Two keys are ours: `resize`, and `neck_strides`, the backbone's maps that the neck reads (default: all).
+    """
+
+    graphable = False
+    mask_stride = 1
+
+    def __init__(self, num_classes: int, spec: Spec) -> None:
+        parts = dict(spec)
+        self.name, backbone = parts["type"], parts.pop("backbone", None)
+        if not isinstance(backbone, Mapping):
+            raise CrayfishError(f"{self.name} needs a backbone=dict(type=..., ...)")
+        neck = {"type": "MMDetNeck", "spec": parts.pop("neck", None), "reads": parts.pop("neck_strides", None)}
+        super().__init__(backbone if str(backbone.get("type")) in MODELS.module_dict else prefixed(backbone), neck)
+        self.resize = parts.pop("resize", self.resize)
+        if self.resize not in get_args(Resize):
+            raise CrayfishError(f"model.resize must be one of {get_args(Resize)}, not {self.resize!r}")
+        self.takes_bgr = False
+        if preprocessor := parts.pop("data_preprocessor", None):
+            self._normalise_as(preprocessor)
+
+        parts = _with_classes(parts, num_classes)
+        # A negative threshold makes an R-CNN give probabilities, which place an edge to a fraction of a pixel.
+        rcnn = (parts.get("test_cfg") or {}).get("rcnn", {})
+        self.mask_threshold = rcnn.get("mask_thr_binary", 0.5)
+        rcnn["mask_thr_binary"] = -1
+        self.heads = build_initialised(parts | {"backbone": {"type": nn.Identity}, "neck": {"type": nn.Identity}})
+        if not getattr(self.heads, "with_bbox", False):
+            raise CrayfishError(f"{self.name} is not a detector that finds boxes")
+        self.num_classes = num_classes
+        self.has_masks = any(name.endswith("mask_head") for name, _ in self.heads.named_modules())
+        if hasattr(self.heads, "num_queries") and "max_per_img" in (limits := self.heads.bbox_head.test_cfg or {}):
+            # A DETR fails if it is asked for more detections than it has.
+            answers = self.heads.num_queries * (num_classes if self.heads.bbox_head.loss_cls.use_sigmoid else 1)
+            limits["max_per_img"] = min(limits["max_per_img"], answers)
+        # A two-stage DETR picks its queries among the cells of its maps, so there must be enough of them.
+        queries = self.heads.num_queries if getattr(self.heads, "as_two_stage", False) else 0
+        cells = sum((STRIDE / self.backbone.strides[level]) ** 2 for level in self.neck.levels)
+        self.min_side = STRIDE * math.ceil(math.sqrt(queries / cells))
+
+    def _normalise_as(self, preprocessor: Spec) -> None:
+        """MMDetection reads images as BGR, and gives `mean` and `std` in the order that the network sees."""
+        if preprocessor.get("batch_augments"):
+            raise CrayfishError("data_preprocessor.batch_augments are not run; remove them and use data.augment")
+        self.takes_bgr = not (preprocessor.get("bgr_to_rgb") or preprocessor.get("rgb_to_bgr"))
+        mean, std = (torch.tensor(preprocessor.get(key) or [usual]) for key, usual in (("mean", 0), ("std", 1)))
+        self.pixel_gain[:, 0, 0], self.pixel_offset[:, 0, 0] = 1 / std, -mean / std
+
+    def extract_feat(self, images: Tensor) -> list[Tensor]:
+        height, width = self._padded(images.shape[2:])
+        if (height, width) != images.shape[2:]:
+            margins = (0, width - images.shape[3], 0, height - images.shape[2])
+            images = nn.functional.pad(images, margins, value=GREY[0])
+        return super().extract_feat(images.flip(1) if self.takes_bgr else images)
+
+    def raw(self, images: Tensor) -> tuple[Tensor, ...]:
+        # SciPy's matcher raises on NaN. The backbone's gradients still show it, so the trainer skips that step.
+        return tuple(each.float().contiguous().nan_to_num(0, 0, 0) for each in self.extract_feat(images))
+
+    def raw_loss(
+        self, raw: Sequence[Tensor], input_shape: Sequence[int], samples: Sequence[DetDataSample]
+    ) -> dict[str, Tensor]:
+        """Each kind of loss is summed over the levels, layers and stages that have it."""
+        device, theirs = raw[0].device, [self._sample(input_shape) for _ in samples]
+        for sample, ours in zip(theirs, (each.gt_instances for each in samples), strict=True):
+            masks = {"masks": pasted(ours, sample.img_shape)} if self.has_masks else {}
+            sample.gt_instances = InstanceData(bboxes=ours.bboxes.to(device), labels=ours.labels.to(device), **masks)
+        losses: dict[str, Any] = {}
+        with torch.autocast(device.type, enabled=False):
+            for key, value in self.heads.loss(tuple(raw), theirs).items():
+                if "loss" in (kind := key.rpartition(".")[2]):  # The others are accuracies.
+                    terms = [value] if isinstance(value, Tensor) else value
+                    losses[kind] = losses.get(kind, 0) + sum(term.mean() for term in terms)
+            losses[next(iter(losses))] += zero_of([*self.neck.parameters(), *self.heads.parameters()])
+        return losses
+
+    def decode(self, raw: Sequence[Tensor], input_shape: Sequence[int]) -> dict[str, Tensor]:
+        raise CrayfishError(f"{self.name} does its own post-processing, so it has no outputs of a fixed shape")
+
+    @torch.no_grad()
+    def outputs(self, images: Tensor) -> list[Outputs]:
+        maps, samples = self.raw(images), [self._sample(images.shape[2:]) for _ in images]
+        with torch.autocast(images.device.type, enabled=False):
+            return [self._arrays(each.pred_instances) for each in self.heads.predict(maps, samples, rescale=False)]
+
+    def _arrays(self, found: InstanceData) -> Outputs:
+        own_class = found.labels[:, None] == torch.arange(self.num_classes, device=found.labels.device)
+        scores = torch.where(own_class, found.scores[:, None], -1)
+        masks = cropped(found.masks, self.mask_threshold) if self.has_masks else {}
+        return {"boxes": found.bboxes.cpu().numpy(), "scores": scores.cpu().numpy(), **masks}
+
+    def _padded(self, input_shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(max(side, self.min_side) for side in input_shape)
+
+    def _sample(self, input_shape: Sequence[int]) -> DetDataSample:
+        """As if the input were the original: `postprocess` takes it from there."""
+        shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), self._padded(input_shape))
+        return DetDataSample(metainfo={"scale_factor": (1.0, 1.0), **shapes})
+
+    def autocast_parts(self) -> list[nn.Module]:
+        return [self.backbone, self.neck]
+
+    def deploy(self) -> Detector:
+        for module in list(self.heads.modules()):
+            if isinstance(
+                module, ConvModule
+            ):  # RTMDet's levels share a convolution, and each folds its own BN into it.
+                module.conv = copy.deepcopy(module.conv)
+        return super().deploy()
+
+    def drop_score_threshold(self) -> None:
+        """Keep as many detections as `test_cfg` allows, so that the work no longer depends on the weights."""
+        for module in self.heads.modules():
+            if "score_thr" in (settings := getattr(module, "test_cfg", None) or {}):
+                settings["score_thr"] = 0.0
+
+
+def _with_classes(node: Any, count: int, where: str = "") -> Any:
+    """A copy with the class count in each head, in place of any that it has."""
+    if isinstance(node, list | tuple):
+        return [_with_classes(item, count, where) for item in node]
+    if not isinstance(node, Mapping):
+        return node
+    filled = {key: _with_classes(value, count, f"{where}.{key}") for key, value in node.items()}
+    if where.endswith((".bbox_head", ".roi_head.mask_head")) or ("num_classes" in node and where != ".rpn_head"):
+        filled["num_classes"] = count
+    return filled
