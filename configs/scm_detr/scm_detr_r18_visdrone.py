@@ -2,5 +2,5 @@
 _base_ = "scm_detr_r18_paper.py"
 
 # A folder that holds VisDrone2019-DET-train and VisDrone2019-DET-val.
-data = dict(root="data/VisDrone", read=dict(format="visdrone"))
+data = dict(root="data/VisDrone")
 max_det = 500

@@ -8,30 +8,32 @@ from typing import Any
 from crayfish_mm.cli.options import add_cfg_options, add_json, overrides
 from crayfish_mm.cli.tables import print_scores
 
-_KEYS = {
+RUN_KEYS = {
     "data": "data.root",
-    "work_dir": "work_dir",
     "epochs": "schedule.epochs",
     "img_size": "data.img_size",
     "batch_size": "data.batch_size",
-    "seed": "seed",
     "devices": "devices",
     "num_nodes": "num_nodes",
-    "load_from": "load_from",
 }
+_KEYS = RUN_KEYS | {"work_dir": "work_dir", "seed": "seed", "load_from": "load_from"}
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", metavar="P", help="a labelled folder or file; or sample, sample-sex (synthetic)")
+    parser.add_argument("--epochs", type=int, metavar="N")
+    parser.add_argument("--img-size", type=int, metavar="N", help="the input's long side, a multiple of 32")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="images per batch, over all devices together")
+    parser.add_argument("--devices", type=int, metavar="N", help="GPUs, or CPU processes, per node")
+    parser.add_argument("--num-nodes", type=int, metavar="N")
 
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("train", help="train a model, score it on val and draw its results")
     parser.add_argument("config", metavar="CONFIG", help="a config file, such as configs/dhbc/dhbc_n.py")
-    parser.add_argument("--data", metavar="P", help="a labelled folder or file; or sample, sample-sex (synthetic)")
     parser.add_argument("--work-dir", metavar="D", help="where results go (default: work_dirs/<config name>)")
-    parser.add_argument("--epochs", type=int, metavar="N")
-    parser.add_argument("--img-size", type=int, metavar="N", help="the input's long side, a multiple of 32")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="images per batch, over all devices together")
+    add_run_options(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="for weights and augmentation; the split has its own")
-    parser.add_argument("--devices", type=int, metavar="N", help="GPUs, or CPU processes, per node")
-    parser.add_argument("--num-nodes", type=int, metavar="N")
     parser.add_argument("--load-from", metavar="CKPT", help="start from these weights; the classes may differ")
     parser.add_argument("--resume", action="store_true", help="go on from the work directory's last.ckpt, if any")
     add_cfg_options(parser)

@@ -19,6 +19,7 @@ from crayfish_mm.experiments.scoring import score, write_report
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.fit import fit, is_first_process, say, sole_run
+from crayfish_mm.training.hardware import device_name
 from crayfish_mm.training.provenance import as_remembered
 from crayfish_mm.training.settings import Settings
 
@@ -33,14 +34,10 @@ def train(
         resume: Go on from the work directory's last.ckpt, if it has one yet.
     """
     settings = Settings.of(config)
-    if settings.data.root is None:
-        raise CrayfishError("say what to train on: --data FOLDER, or --data sample for the built-in synthetic crayfish")
+    root, stored_root = locate_data(settings)
     work_dir = _work_dir(settings.work_dir, name, resume)
-    root = locate(settings.data.root).resolve()
     dataset = _split(read_dataset(root, settings.data.read), settings, work_dir)
     say(dataset.summary())
-    # Stored with a full path, the data is found from any folder; the built-in samples are found by name.
-    stored_root = str(root) if Path(settings.data.root).exists() else settings.data.root
     settings = Settings.of(override(config, {"data.root": stored_root, "work_dir": str(work_dir)}))
 
     with sole_run(work_dir):
@@ -59,10 +56,20 @@ def train(
             best_epoch=recorder.best_epoch,
             train_seconds=round(sum(row["seconds"] for row in recorder.history), 1),
             work_dir=str(work_dir),
+            device=device_name(predictor.network.device),
+            **recorder.gpu_use(),
         )
-        write_report(work_dir, scores, predictor, val)
         plot_history(work_dir / "curves.png", recorder.history)
+        write_report(work_dir, scores, predictor, val)
         return scores.metrics
+
+
+def locate_data(settings: Settings) -> tuple[Path, str]:
+    """The data, and how to name it so that it is found from any folder: by its full path, or as a built-in sample."""
+    if settings.data.root is None:
+        raise CrayfishError("say what to train on: --data FOLDER, or --data sample for the built-in synthetic crayfish")
+    root = locate(settings.data.root).resolve()
+    return root, str(root) if Path(settings.data.root).exists() else settings.data.root
 
 
 def _work_dir(asked: str | None, name: str, resume: bool) -> Path:

@@ -69,7 +69,8 @@ class SexRule:
     def for_model(cls, classes: Sequence[str], threshold: float, settings: Mapping[str, Any]) -> "SexRule | None":
         """The rule for a model, or None if it does not sex animals. `settings` is the config's `sexing`.
 
-        A poor model's best `threshold` is low, and that must not turn weak evidence into answers.
+        A poor model's best `threshold` is low, and that must not turn weak evidence into answers. A good model's is
+        high, and that must not drop animals from the count.
         """
         usual = cls.for_classes(classes)
         if not usual and not settings:
@@ -77,7 +78,7 @@ class SexRule:
         known = [field.name for field in fields(cls)]
         for key in settings.keys() - known:
             raise CrayfishError(f"config.sexing: unknown key {key!r}. {suggest(key, known)}")
-        scores = {"animal_score": threshold, "gonad_score": max(threshold, cls.gonad_score)}
+        scores = {"animal_score": min(threshold, cls.animal_score), "gonad_score": max(threshold, cls.gonad_score)}
         rule = replace(usual or cls(), **{**scores, **settings})
         for name in {rule.animal, rule.female, rule.male} - set(classes):
             raise CrayfishError(f"config.sexing: the data has no class {name!r}. {suggest(str(name), classes)}")

@@ -23,6 +23,8 @@ class _Raw(nn.Module):
 
 def capture_raw(detector: Detector, images: Tensor) -> Callable[[Tensor], tuple[Tensor, ...]]:
     """`detector.raw` in training mode, for batches shaped like `images`, under the autocast that is in force."""
+    # Capture has to run on a stream of its own, which is then the one that the gradients' nodes belong to.
+    torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)
     statistics = [buffer.clone() for buffer in detector.buffers()]
     with torch.autocast("cuda", torch.bfloat16, torch.is_autocast_enabled("cuda"), cache_enabled=False):
         graphed: Any = torch.cuda.make_graphed_callables(_Raw(detector), (images.clone(),), allow_unused_input=True)

@@ -1,18 +1,20 @@
 """From settings to a work directory with checkpoints in it."""
 
 import logging
+import os
+import signal
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from crayfish_mm.config import save_config
@@ -32,14 +34,17 @@ from crayfish_mm.training.provenance import images_by_split
 from crayfish_mm.training.recorder import AtomicCheckpointIO, Recorder
 from crayfish_mm.training.settings import Settings
 
-# A resumed run may differ in these: they say where and on what it runs, not what it learns.
-_CIRCUMSTANCES = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "workers", "root"}
-
-say = rank_zero_only(print)
+_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
 
 def is_first_process() -> bool:
-    return bool(rank_zero_only(lambda: True)())
+    """Known from the launcher's variables, before any process has met another. torchrun's RANK is the last word."""
+    return all(os.environ.get(name, "0") == "0" for name in (_RANKS[:1] if "RANK" in os.environ else _RANKS))
+
+
+def say(text: str) -> None:
+    if is_first_process():
+        print(text, flush=True)
 
 
 def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequence[Callback] = ()) -> Recorder:
@@ -71,8 +76,10 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
         say(f"Resuming after epoch {data.first_epoch}")
         if recorder.out_of_patience or len(recorder.history) == settings.schedule.epochs:
             return recorder
+    elif settings.load_from:
+        say(Checkpoint.read(Path(settings.load_from)).load_into(detector, card.classes))
     else:
-        _initialise(detector, settings, card.classes)
+        load_pretrained(detector)
 
     module = DetectorTraining(detector, card, settings, data.val)
     with _quiet_lightning():
@@ -82,7 +89,10 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
             save_config(work_dir / "config.py", card.config)
             save_split(dataset, work_dir / "split.json")
         say(f"Training on {settings.devices * settings.num_nodes} x {trainer.strategy.root_device.type} in {work_dir}")
-        trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
+        try:
+            trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
+        except SIGTERMException:  # Lightning would exit with status 0, as if the run were complete.
+            raise SystemExit(128 + signal.SIGTERM) from None
     return recorder
 
 
@@ -101,32 +111,32 @@ def sole_run(work_dir: Path) -> Iterator[None]:
         yield
 
 
-def _initialise(detector: Detector, settings: Settings, classes: list[str]) -> None:
-    if settings.load_from:
-        say(Checkpoint.read(Path(settings.load_from)).load_into(detector, classes))
-        return
+def load_pretrained(detector: Detector) -> None:
     for part in detector.modules():
-        if load_pretrained := getattr(part, "load_pretrained", None):
-            load_pretrained()
+        if load := getattr(part, "load_pretrained", None):
+            load()
 
 
 def _check_same_run(stored: ModelCard, new: ModelCard, path: Path) -> None:
-    before = Settings.of(stored.config).plain()
-    for key, was, now in _differences(before, new.config):
+    if difference := Settings.of(stored.config).difference(Settings.of(new.config)):
         raise CrayfishError(
-            f"cannot resume {path}: {key} was {was!r} and is now {now!r}. Resume with {path.with_name('config.py')} "
+            f"cannot resume {path}: {difference}. Resume with {path.with_name('config.py')} "
             "as the config, or start a new run from its weights with --load-from"
         )
     if (stored.classes, stored.split) != (new.classes, new.split):
         raise CrayfishError(f"cannot resume {path}: the images or classes have changed. Start anew with --load-from")
 
 
-def _differences(before: Any, after: Any, where: str = "") -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(before, Mapping) and isinstance(after, Mapping):
-        for key in sorted((before.keys() | after.keys()) - _CIRCUMSTANCES):
-            yield from _differences(before.get(key), after.get(key), f"{where}.{key}")
-    elif before != after:
-        yield where.lstrip("."), before, after
+def _under_srun(settings: Settings) -> bool:
+    """Inside an allocation, torchrun may be the launcher instead, and then its variables count."""
+    if "RANK" in os.environ or not SLURMEnvironment.detect():
+        return False
+    if (tasks := int(os.environ["SLURM_NTASKS"])) != settings.devices * settings.num_nodes:
+        raise CrayfishError(
+            f"SLURM started {tasks} tasks, but the run needs one for each of its {settings.devices} devices on "
+            f"{settings.num_nodes} nodes; use srun --ntasks-per-node={settings.devices}, or tools/dist_train.sh"
+        )
+    return True
 
 
 def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> Trainer:
@@ -147,10 +157,10 @@ def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> T
         max_epochs=settings.schedule.epochs,
         accumulate_grad_batches=settings.schedule.accumulate,
         callbacks=callbacks,
-        plugins=[AtomicCheckpointIO()],
+        # Lightning's requeue would save in mid-epoch, which cannot be resumed exactly. The sbatch script requeues.
+        plugins=[AtomicCheckpointIO(), *([SLURMEnvironment(auto_requeue=False)] if _under_srun(settings) else [])],
         logger=TensorBoardLogger(work_dir, name="tensorboard", version="", default_hp_metric=False),
         default_root_dir=work_dir,
-        benchmark=True,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
         enable_progress_bar=False,

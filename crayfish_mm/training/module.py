@@ -64,7 +64,8 @@ class DetectorTraining(LightningModule):
         self.trainer.check_val_every_n_epoch = 1 if due else schedule.epochs + 1
 
     def training_step(self, batch: Batch) -> Tensor:
-        if self.settings.cuda_graph and self.device.type == "cuda" and self.trainer.world_size == 1:
+        alone_on_a_gpu = self.device.type == "cuda" and self.trainer.world_size == 1
+        if alone_on_a_gpu and self.settings.cuda_graph and self.detector.graphable:
             self._graphed = self._graphed or [capture_raw(self.detector, batch.images)]
             losses = self.detector.raw_loss(self._graphed[0](batch.images), batch.images.shape[2:], batch.samples())
         else:

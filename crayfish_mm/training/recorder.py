@@ -1,17 +1,22 @@
 """What happens at the end of each epoch: the logs, the checkpoints, and stopping early."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
+from pynvml import NVMLError
 
 from crayfish_mm.evaluation.evaluator import fitness
 from crayfish_mm.runtime.files import write_csv
 from crayfish_mm.training.checkpoints import read_contents, write_contents
+
+_SAMPLE_EVERY = 8
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -39,6 +44,13 @@ class Recorder(Checkpoint):
     def out_of_patience(self) -> bool:
         return len(self.history) - self.best_epoch >= self.patience
 
+    def gpu_use(self) -> dict[str, float | None]:
+        """The first device's peak memory, and the mean share of time that it was busy while batches ran."""
+        memory, busy = (
+            [row[key] for row in self.history if key in row] for key in ("gpu_memory_mb", "gpu_utilisation")
+        )
+        return {"peak_gpu_memory_mb": max(memory, default=None), "gpu_utilisation": fmean(busy) if busy else None}
+
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
 
@@ -47,6 +59,12 @@ class Recorder(Checkpoint):
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         self._started = time.perf_counter()
+        self._busy: list[float] = []
+
+    def on_train_batch_end(self, trainer: Trainer, module: Any, outputs: Any, batch: Any, index: int) -> None:
+        if module.device.type == "cuda" and index % _SAMPLE_EVERY == _SAMPLE_EVERY // 2:
+            with suppress(NVMLError):  # A MIG slice, for one, does not report it.
+                self._busy.append(torch.cuda.utilization(module.device) / 100)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         names = list(module.epoch_losses[0])
@@ -58,6 +76,9 @@ class Recorder(Checkpoint):
             "lr": max(group["lr"] for group in trainer.optimizers[0].param_groups),
             **dict(zip(names, means.tolist(), strict=True)),
         }
+        if module.device.type == "cuda":
+            row["gpu_memory_mb"] = round(torch.cuda.max_memory_reserved(module.device) / 2**20)
+            row |= {"gpu_utilisation": fmean(self._busy)} if self._busy else {}
         if module.metrics:
             row |= {name: value for name, value in module.metrics.items() if isinstance(value, float)}
             row["fitness"] = fitness(module.metrics)

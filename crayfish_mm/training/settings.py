@@ -1,7 +1,9 @@
 """Every key that a config may have. docs/configs.md says what each means."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -13,6 +15,9 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.preprocess import STRIDE
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+_CIRCUMSTANCES = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
+_CIRCUMSTANCES |= {"data.workers", "data.root", "data.split.file"}
 
 
 class DataSettings(Section):
@@ -43,6 +48,20 @@ class ScheduleSettings(Section):
 class CustomImports(Section):
     imports: list[str] = Field(default_factory=list)
     allow_failed_imports: bool = False
+    folder: str | None = None
+
+    def load(self) -> None:
+        """Import from what is installed, else from `folder`, else from the current folder."""
+        # Folders only: Python also imports from zip files, and a checkpoint is one.
+        folders = [str(Path(each).resolve()) for each in (self.folder, ".") if each and Path(each).is_dir()]
+        for module in self.imports:
+            sys.path += [folder for folder in folders if folder not in sys.path]
+            try:
+                import_module(module)
+            except ImportError as error:
+                if not self.allow_failed_imports:
+                    looked = ", ".join(dict.fromkeys(folders))
+                    raise CrayfishError(f"custom_imports: {error}. Looked on PYTHONPATH and in {looked}") from error
 
 
 class Settings(Section):
@@ -67,13 +86,25 @@ class Settings(Section):
     def of(cls, config: Mapping[str, Any]) -> "Settings":
         """Check a config, and import the modules that register its user's own components."""
         settings = parse(cls, config)
-        for module in settings.custom_imports.imports:
-            try:
-                import_module(module)
-            except ImportError as error:
-                if not settings.custom_imports.allow_failed_imports:
-                    raise CrayfishError(f"custom_imports: {error}. Is its folder on PYTHONPATH?") from error
+        settings.custom_imports.load()
         return settings
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
+
+    def difference(self, other: "Settings", also_root: bool = False) -> str | None:
+        """The first setting by which `other` would learn something else. Where and on what a run is made may differ."""
+        ignored = _CIRCUMSTANCES - ({"data.root"} if also_root else set())
+        before, after = dict(_leaves(self.plain())), dict(_leaves(other.plain()))
+        for key in sorted((before.keys() | after.keys()) - ignored):
+            if before.get(key) != after.get(key):
+                return f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
+        return None
+
+
+def _leaves(node: Any, path: tuple[object, ...] = ()) -> Iterator[tuple[str, Any]]:
+    if isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _leaves(value, (*path, key))
+    else:
+        yield ".".join(map(str, path)), node

@@ -1,0 +1,144 @@
+"""From a sweep's config to a folder with a ready config for every run."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from crayfish_mm.config import Section, find_config, load_config, override, parse, save_config
+from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.data.records import Dataset
+from crayfish_mm.data.split import save_split, split_dataset
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.experiments.train import locate_data
+from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.runtime.files import write_json
+from crayfish_mm.training.settings import Settings
+
+
+class Variant(Section):
+    config: str
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class SlurmSettings(Section):
+    partition: str | None = None
+    time: str = "12:00:00"
+    cpus_per_task: PositiveInt = 8
+    most_at_once: PositiveInt | None = None
+    sbatch_args: list[str] = Field(default_factory=list)
+
+
+class SweepSettings(Section):
+    """docs/experiments.md says what each key means."""
+
+    variants: Annotated[dict[str, Variant], Field(min_length=1)]
+    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
+    folds: Annotated[int, Field(ge=2)] | None = None
+    options: dict[str, Any] = Field(default_factory=dict)
+    slurm: SlurmSettings = SlurmSettings()
+
+
+@dataclass(frozen=True)
+class Run:
+    variant: str
+    folder: Path
+    settings: Settings
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "crayfish_mm", "train", str(self.folder / "config.py"), "--resume"]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    runs: list[Run]
+    slurm: SlurmSettings
+
+    @property
+    def unfinished(self) -> list[Run]:
+        return [run for run in self.runs if not run.finished]
+
+
+def plan(path: str, overrides: Mapping[str, Any], work_dir: Path | None) -> Sweep:
+    """Check every run, split the data once, and write each run's config. Mistakes show here, before any training.
+
+    Of the `overrides`, those that name a key of the sweep change the sweep, and the others change every run.
+    """
+    own = {key: value for key, value in overrides.items() if key.partition(".")[0] in SweepSettings.model_fields}
+    shared = {key: value for key, value in overrides.items() if key not in own}
+    values = load_config(path, own)
+    if "model" in values:
+        raise CrayfishError(f"{path} is a model's config, not a sweep; see configs/sweeps/ for examples")
+    sweep = parse(SweepSettings, values)
+    folder = (work_dir or Path("work_dirs", Path(path).stem)).resolve()
+    runs = list(_runs(sweep, find_config(path).parent, shared, folder))
+
+    for run in runs:
+        if (run.folder / "last.ckpt").exists():
+            stored = Settings.of(load_config(run.folder / "config.py"))
+            if difference := stored.difference(run.settings, also_root=True):
+                raise CrayfishError(f"{run.folder} was run with other settings: {difference}. Give another --work-dir")
+    dataset = _split_once(runs, sweep)
+    for settings in {run.variant: run.settings for run in runs if not run.finished}.values():
+        build_detector(settings.model, len(dataset.classes))
+    for run in runs:
+        if not run.finished:
+            save_config(run.folder / "config.py", run.settings.plain())
+    names = {
+        name: [run.folder.relative_to(folder).as_posix() for run in runs if run.variant == name]
+        for name in sweep.variants
+    }
+    write_json(folder / "sweep.json", {"version": 1, "variants": names})
+    return Sweep(folder, runs, sweep.slurm)
+
+
+def _runs(sweep: SweepSettings, home: Path, shared: Mapping[str, Any], folder: Path) -> Iterator[Run]:
+    """Seed by seed, so that a sweep which is cut short still has every variant."""
+    configs, folders = {}, {}
+    for name, variant in sweep.variants.items():
+        config = load_config(home / variant.config if (home / variant.config).exists() else variant.config)
+        for changes in (sweep.options, variant.options, shared):
+            config = override(config, changes)
+        configs[name] = override(config, {"data.root": locate_data(Settings.of(config))[1]})
+        # Named without a number, so that adding or reordering variants leaves finished runs where they are.
+        slug = re.sub(r"\W+", "-", name.casefold().replace("+", " plus ")).strip("-")[:80]
+        if not slug or slug in folders.values():
+            raise CrayfishError(f"the variant {name!r} needs a name whose letters and digits differ from the others'")
+        folders[name] = slug
+    for seed in dict.fromkeys(sweep.seeds):
+        for fold in range(sweep.folds or 1):
+            suffix = f"_fold{fold}" if sweep.folds else ""
+            for name, config in configs.items():
+                run = folder / folders[name] / f"seed{seed}{suffix}"
+                changes = {"seed": seed, "work_dir": str(run)}
+                if not config["data"].get("split", {}).get("file"):
+                    changes |= {"data.split.file": str(folder / f"split{suffix}.json")}
+                if sweep.folds:
+                    changes |= {"data.split.folds": sweep.folds, "data.split.fold": fold}
+                yield Run(name, run, Settings.of(override(config, changes)))
+
+
+def _split_once(runs: list[Run], sweep: SweepSettings) -> Dataset:
+    """Runs share saved splits, so photographs that are added while a sweep lasts cannot make its runs unlike."""
+    first = runs[0].settings
+    if len({run.settings.data.root for run in runs}) > 1:
+        raise CrayfishError("a sweep's variants must share their data; give --data, or one sweep for each data set")
+    files = {Path(str(run.settings.data.split.file)): run.settings.data.split for run in reversed(runs)}
+    if len(files) != (sweep.folds or 1):
+        raise CrayfishError("data.split.file cannot be combined with folds, or differ between a sweep's variants")
+    dataset = read_dataset(locate_data(first)[0], first.data.read)
+    started = any((run.folder / "last.ckpt").exists() for run in runs)
+    for file, options in files.items():
+        if file.parent == runs[0].folder.parents[1] and not (started and file.exists()):
+            save_split(split_dataset(dataset, options.model_copy(update={"file": None})), file)
+    return dataset
