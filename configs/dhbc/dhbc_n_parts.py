@@ -1,4 +1,4 @@
-# For a lab's own crayfish parts: fixes the four classes, so that a misspelt label stops the run instead of becoming one.
+# For a lab's own crayfish parts: with the four classes fixed, a misspelt label stops the run.
 _base_ = "dhbc_n.py"
 
 data = dict(

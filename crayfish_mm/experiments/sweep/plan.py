@@ -37,7 +37,7 @@ class SweepSettings(Section):
     """docs/experiments.md says what each key means."""
 
     variants: Annotated[dict[str, Variant], Field(min_length=1)]
-    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
+    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0, 1, 2)
     folds: Annotated[int, Field(ge=2)] | None = None
     options: dict[str, Any] = Field(default_factory=dict)
     slurm: SlurmSettings = SlurmSettings()
