@@ -26,10 +26,10 @@ def prefixed(spec: Spec) -> Spec:
 
 def build_initialised(spec: Spec) -> Any:
     """MMDetection's constructors leave the initialisation to `init_weights`, and its SyncBN runs on GPUs only."""
-    module = revert_sync_batchnorm(build(MODELS, prefixed(spec)))
     logger = MMLogger.get_current_instance()
     was_disabled, logger.disabled = logger.disabled, True  # It would print three lines per parameter.
     try:
+        module = revert_sync_batchnorm(build(MODELS, prefixed(spec)))
         if hasattr(module, "init_weights"):
             module.init_weights()
     finally:

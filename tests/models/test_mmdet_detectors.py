@@ -64,6 +64,10 @@ def model(name, changes=()):
     return override(spec if name == "rtmdet_ins_tiny" else spec | {"backbone": THIN_RESNET}, dict(changes))
 
 
+def mmdetections_config(path):
+    return Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / path).model.to_dict()
+
+
 def original(name, spec, detector):
     """Built by MMDetection alone, with the backbone and weights of `detector`."""
     spec = override(spec, SMALLER[name] | {"backbone.init_cfg": None})
@@ -90,7 +94,7 @@ def test_losses_and_predictions_are_mmdetections(name):
     from mmdet.structures.mask import BitmapMasks
 
     torch.manual_seed(0)
-    spec = Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / ORIGINALS[name]).model.to_dict()
+    spec = mmdetections_config(ORIGINALS[name])
     detector = build_detector(model(name, {"data_preprocessor": spec["data_preprocessor"]}), 80)
     network = original(name, spec, detector)
     images = torch.randint(256, (2, 3, 96, 128), dtype=torch.uint8)
@@ -146,6 +150,23 @@ def test_bf16_a_bad_batch_and_deploying(name, device):
 
     sum(detector.train().loss(images * torch.nan, labelled(images)[0]).values()).backward()
     assert not all(parameter.grad.isfinite().all() for parameter in detector.parameters())
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "_base_/models/retinanet_r50_fpn.py",
+        pytest.param("_base_/models/cascade-mask-rcnn_r50_fpn.py", marks=pytest.mark.slow),
+        pytest.param("fcos/fcos_r50-caffe_fpn_gn-head_1x_coco.py", marks=pytest.mark.slow),
+    ],
+)
+def test_a_copied_config_needs_only_the_prefix(path):
+    spec = mmdetections_config(path)
+    detector = build_detector(spec | {"type": f"mmdet.{spec['type']}"}, 2)
+    images = torch.rand(2, 3, 96, 128) * 255
+    assert sum(detector.loss(images, labelled(images)[0]).values()).isfinite()
+    assert not any(getattr(part, "num_classes", 2) == 80 for part in detector.modules())
+    assert detector.eval().outputs(images[:1])[0]["scores"].shape[1] == 2
 
 
 def test_targets_have_the_pixels_that_pycocotools_gives(tmp_path):
