@@ -60,7 +60,8 @@ def find_config(path: str | Path) -> Path:
 def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A config as plain values, with `_base_` resolved and dotted `overrides` applied.
 
-    Top-level names that start with an underscore are the file's own variables and are left out.
+    Top-level names that start with an underscore are the file's own variables and are left out. `custom_imports`
+    gets the `folder` that its modules lie in, the file's or else the current one, so that a checkpoint finds them too.
     """
     from mmengine import Config
 
@@ -69,7 +70,13 @@ def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) ->
         values = Config.fromfile(file, import_custom_modules=False, lazy_import=False).to_dict()
     except Exception as error:  # A config is the user's Python, and can raise anything.
         raise CrayfishError(f"{file}: not a readable config: {error}") from error
-    return override({key: value for key, value in values.items() if not key.startswith("_")}, overrides or {})
+    values = override({key: value for key, value in values.items() if not key.startswith("_")}, overrides or {})
+    if isinstance(custom := values.get("custom_imports"), dict) and isinstance(names := custom.get("imports"), list):
+        tops = {str(name).partition(".")[0] for name in names}
+        folders = (each for each in (file.resolve().parent, Path.cwd()) if tops & {p.stem for p in each.iterdir()})
+        if folder := next(folders, None):
+            values["custom_imports"] = {"folder": str(folder), **custom}
+    return values
 
 
 def override(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from crayfish_mm.runtime.preprocess import STRIDE
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _CIRCUMSTANCES = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
-_CIRCUMSTANCES |= {"data.workers", "data.root", "data.split.file"}
+_CIRCUMSTANCES |= {"data.workers", "data.root", "data.split.file", "custom_imports.folder"}
 
 
 class DataSettings(Section):
