@@ -177,6 +177,21 @@ def test_only_the_one_to_many_head_trains_the_body():
     assert reached(detector.eval().raw(images)) == {"backbone", "neck", "box_head"}  # as a heat map needs
 
 
+@pytest.mark.parametrize("config", ["yolov5s_seg", "yolov10s", "yolov12n_seg"])
+def test_the_network_never_reads_a_value_on_the_host(config):
+    """A CUDA graph could not hold that. Meta tensors have no values, and do not mix with the host's tensors."""
+    raw = built(config).to("meta").raw(torch.empty(2, 3, HEIGHT, WIDTH, dtype=torch.uint8, device="meta"))
+    assert [tensor.is_meta for tensor in raw] == [True] * 4
+
+
+@pytest.mark.parametrize("config", ["yolov5s_seg", "yolov10s"])
+def test_losses_are_float32_under_autocast(config):
+    with torch.autocast("cpu", torch.bfloat16):
+        images, labels, _ = drawn_scenes()
+        losses = built(config).loss(images, samples_of(labels))
+    assert all(loss.dtype == torch.float32 and 0 < loss < math.inf for loss in losses.values())
+
+
 def drawn_scenes():
     """Four images, each with a red disc and a blue bar: the images, their labels, and their masks."""
     rng = np.random.default_rng(0)
@@ -216,7 +231,8 @@ def test_overfits_a_few_images(config):
         optimizer.zero_grad()
         sum(detector.loss(images, samples_of(labels)).values()).backward()
         optimizer.step()
-    torch.optim.swa_utils.update_bn([images], detector)  # The running statistics lag behind so short a run.
+    # The running statistics lag behind so short a run. Repeats keep Bessel's correction from shifting the 2x3 map.
+    torch.optim.swa_utils.update_bn([images.repeat(16, 1, 1, 1)], detector)
 
     samples = [DetDataSample(metainfo=dict.fromkeys(("ori_shape", "img_shape"), (HEIGHT, WIDTH))) for _ in labels]
     for sample, true, rles in zip(detector.deploy().predict(images, samples, conf=0.3), labels, masks, strict=True):
