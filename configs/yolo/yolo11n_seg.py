@@ -6,6 +6,8 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 
+note = "A Dice term is added to the mask loss, and the assigner widens boxes under 16 px."
+
 model = dict(
     box_head=dict(box_prior=2.0, assigner=dict(min_side=16)),
     mask_head=dict(loss_mask=dict(dice_weight=0.5)),

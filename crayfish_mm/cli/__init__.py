@@ -1,6 +1,7 @@
 """The `crayfish` command: arguments and printing only. Heavy imports happen inside each command."""
 
 import argparse
+import io
 import json
 import os
 import sys
@@ -20,6 +21,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     # Before torch loads. By default its threads spin so long that one other busy program slows training tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A class may be named in a script that the terminal lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     as_json = getattr(args, "json", False)
     try:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):

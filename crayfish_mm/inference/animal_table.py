@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from crayfish_mm.data.split.groups import animal_in
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import replacing, write_csv, write_json
 from crayfish_mm.runtime.sexing import Animal, SexRule, combine_views, sex_ratio
@@ -26,7 +27,10 @@ class AnimalTable:
 
     def __init__(self, rule: SexRule, names: Iterable[Path], views: str | None) -> None:
         self.rule = rule
-        self._subjects = {name: _subject(views, name) for name in names} if views else {}
+        try:
+            self._subjects = {name: animal_in(name.as_posix(), views) for name in names} if views else {}
+        except re.error as error:
+            raise CrayfishError(f"--views {views!r} is not a regular expression: {error}") from None
         self._seen: dict[str, list[tuple[Path, Animal]]] = defaultdict(list)
 
     def add(self, image: Path, name: Path, animals: Sequence[Animal]) -> None:
@@ -56,13 +60,3 @@ class AnimalTable:
         ratio = asdict(sex_ratio(animals))
         write_json(out / "sex_ratio.json", ratio)
         return ratio
-
-
-def _subject(pattern: str, name: Path) -> str:
-    try:
-        match = re.search(pattern, name.as_posix())
-    except re.error as error:
-        raise CrayfishError(f"--views {pattern!r} is not a regular expression: {error}") from None
-    if not (subject := match and match[min(match.re.groups, 1)]):
-        raise CrayfishError(f"--views {pattern!r} finds no animal's name in {name.as_posix()}")
-    return subject

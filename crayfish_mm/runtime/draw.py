@@ -59,7 +59,8 @@ def draw_instances(
     Args:
         boxes: (n, 4) x1, y1, x2, y2 in pixels of the original, like `pieces`. Drawn for instances without pieces.
         classes: Colours go by position here, and a label that is not listed is grey. By default, the sorted labels.
-        captions: Text for each instance's tag, in place of its label and score. An empty one keeps those.
+        captions: Text for each instance's tag, in place of its label and score. An empty one keeps those, and a
+            space gives no tag.
     """
     canvas = np.array(photo.pixels)
     height, width = canvas.shape[:2]
@@ -84,7 +85,7 @@ def draw_instances(
             tags.add_to_key(f"{name} × {counts[name]}", palette.get(name, _GREY))
     for i in sorted(largest_first, key=lambda i: not (captions and captions[i])):
         words = ["" if crowded else labels[i], "" if scores is None else f"{scores[i]:.2f}"]
-        if text := (captions[i] if captions else "") or " ".join(words).strip():
+        if text := ((captions[i] if captions else "") or " ".join(words)).strip():
             outline = pieces[i][0][0] * scale if pieces is not None and len(pieces[i]) else corners[i, :1]
             tags.add(text, colours[i], outline)
     return np.array(tags.image)

@@ -47,13 +47,15 @@ class Checkpoint:
         """Start `detector` from every tensor that fits, matching classes by name. Returns a line saying what loaded."""
         own = detector.state_dict()
         stored = {name: tensor for name, tensor in self.weights.items() if name in own}
-        shared = [name for name in classes if name in self.card.classes]
-        # The tensors with a row per class are those that grow when a class is added.
-        grown = build_detector(Settings.of(self.card.config).model, len(self.card.classes) + 1).state_dict()
+        old, shared = self.card.classes, [name for name in classes if name in self.card.classes]
+        # The tensors with a row per class are those that grow by one with a class. Any background row comes last.
+        grown = build_detector(Settings.of(self.card.config).model, len(old) + 1).state_dict()
         for name, tensor in stored.items():
-            if len(tensor.shape) and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:]):
+            per_class = tensor.ndim and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:])
+            if per_class and len(own[name]) - len(classes) == len(tensor) - len(old):
                 stored[name] = own[name].clone()
-                stored[name][[classes.index(c) for c in shared]] = tensor[[self.card.classes.index(c) for c in shared]]
+                stored[name][[classes.index(each) for each in shared]] = tensor[[old.index(each) for each in shared]]
+                stored[name][len(classes) :] = tensor[len(old) :]
         fitting = {name: tensor for name, tensor in stored.items() if tensor.shape == own[name].shape}
         share = sum(tensor.numel() for tensor in fitting.values()) / sum(tensor.numel() for tensor in own.values())
         if share < 0.25:

@@ -40,4 +40,5 @@ class MovingAverage:
 
 
 def _floats(model: nn.Module) -> list[Tensor]:
-    return [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
+    """Once each, where `state_dict` would repeat a shared tensor."""
+    return [tensor.detach() for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]

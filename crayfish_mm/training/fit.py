@@ -54,8 +54,8 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
     detector = build_detector(settings.model, len(dataset.classes))
     if detector.has_masks and not any(each.outlined for record in dataset.records for each in record.instances):
         raise CrayfishError(
-            f"{dataset.root} has boxes but no outlines to learn masks from; to train on the boxes, add "
-            "--cfg-options model.mask_head=None"
+            f"{dataset.root} has boxes but no outlines to learn masks from; train a box model, such as "
+            "configs/yolo/yolo11n.py, or DHBC with --cfg-options model.mask_head=None"
         )
     data = CrayfishData(dataset, settings, detector)
     card = ModelCard(

@@ -38,10 +38,6 @@ def tiny(changes=None):
     return build_detector(config("scm_detr_r18", TINY | (changes or {})), 3)
 
 
-def dense_head():
-    return {"aux_head": config("yolo11_seg")["box_head"]}
-
-
 def sample(*boxes):
     objects = InstanceData(bboxes=torch.tensor(boxes).float().view(-1, 4), labels=torch.arange(len(boxes)) % 3)
     return DetDataSample(gt_instances=objects)
@@ -75,14 +71,14 @@ def test_parameter_counts(name, changes, trained, deployed):
 
 def test_deploying_leaves_the_outputs_unchanged():
     torch.manual_seed(0)
-    model, images = build_detector(config("scm_detr_r18", dense_head()), 3).eval().requires_grad_(False), noise()
+    model, images = build_detector(config("scm_detr_r18"), 3).eval().requires_grad_(False), noise()
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.running_var.uniform_(0.2, 0.6), module.weight.uniform_(0.5, 1.5)
             module.running_mean.normal_(0, 0.1), module.bias.normal_(0, 0.1)
     maps, outputs = model.raw(images), model(images)
     model.deploy()
-    assert count(model) == 20_864_945  # without the dense head
+    assert count(model) == 20_864_945
     for after, before in zip(model.raw(images), maps, strict=True):
         assert_close(after, before, rtol=0, atol=1e-4 * float(before.abs().max()))
     # Queries with all but equal scores may change places.
@@ -101,11 +97,11 @@ BATCHES = {
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize("batch", BATCHES)
 def test_every_parameter_gets_a_finite_gradient(batch, bf16):
-    model = tiny(dense_head())
+    model = tiny()
     with torch.autocast("cpu", torch.bfloat16, bf16):
         losses = model.loss(noise(), BATCHES[batch])
     sum(losses.values()).backward()
-    assert list(losses) == ["loss_cls", "loss_l1", "loss_giou", "loss_aux"]
+    assert list(losses) == ["loss_cls", "loss_l1", "loss_giou"]
     assert all(loss.dtype == torch.float32 and loss.isfinite() for loss in losses.values())
     assert [name for name, p in model.named_parameters() if p.grad is None or not p.grad.isfinite().all()] == []
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -59,3 +60,13 @@ def test_foreign_and_damaged_files_are_named_and_never_run(toy_run, tmp_path, mo
     torch.save({"state_dict": {}, "crayfish": {"format_version": 99}}, "future.ckpt")
     with pytest.raises(CrayfishError, match="version 99"):
         Checkpoint.read(Path("future.ckpt"))
+
+
+def test_a_background_row_is_kept(toy_run, tmp_path):
+    config = load_config("configs/rtdetr/rtdetr_r18.py", {"model.backbone": dict(type="mmdet.ResNet", depth=18)})
+    card = replace(Checkpoint.read(toy_run / "best.ckpt").card, config=config)
+    weights, name = build_detector(config["model"], 2).state_dict(), "decoder.denoising.embedding.weight"
+    weights[name][:] = torch.tensor([[1.0], [2.0], [9.0]])
+    detector = build_detector(config["model"], 1)
+    Checkpoint(tmp_path, card, weights).load_into(detector, ["disc"])
+    assert detector.state_dict()[name][:, 0].tolist() == [2, 9]

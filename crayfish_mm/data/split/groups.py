@@ -28,7 +28,7 @@ class Groups:
 
     def __init__(self, records: Sequence[Record], options: SplitOptions) -> None:
         names = [record.name for record in records]
-        animals = [_animal(name, options.pattern) for name in names] if options.pattern else None
+        animals = [value_key(animal_in(name, options.pattern)) for name in names] if options.pattern else None
         links = list(_sharing([match and match[1] for match in map(_ROBOFLOW_COPY.search, names)]))
         links += _sharing(animals or [])
         self.strata: list[str | None] = [None] * len(names)
@@ -72,12 +72,12 @@ class Groups:
                     yield Problem("warning", "leak", record.name, message, image=record.name)
 
 
-def _animal(name: str, pattern: str) -> str:
+def animal_in(name: str, pattern: str) -> str:
     """The file's own name is tried first, so that `^` means its start."""
     match = re.search(pattern, name.rpartition("/")[2]) or re.search(pattern, name)
     if not match:
         raise CrayfishError(f"the pattern {pattern!r} finds no animal in {name}")
-    return value_key(next((group for group in match.groups() if group is not None), match[0]))
+    return next((group for group in match.groups() if group is not None), match[0])
 
 
 def _sharing(keys: Sequence[Hashable]) -> Iterator[tuple[int, int]]:
