@@ -6,15 +6,19 @@ from typing import Any
 
 from crayfish_mm.cli.options import add_cfg_options, add_device, add_json, overrides
 from crayfish_mm.cli.tables import print_scores
+from crayfish_mm.errors import CrayfishError
 
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("test", help="score a model on held-out images")
     parser.add_argument("config", nargs="?", metavar="CONFIG", help="use this config's model and label settings")
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint")
+    parser.add_argument(
+        "model", type=Path, metavar="MODEL", help="a checkpoint, or any tool's COCO predictions (.json)"
+    )
     parser.add_argument("--data", metavar="P", help="a labelled folder or file (default: what it was trained on)")
     parser.add_argument("--split", choices=("val", "test"), help="default: test if there is one, else val")
     parser.add_argument("--out", type=Path, metavar="D", help="also write metrics.json, figures and overlays here")
+    parser.add_argument("--conf", type=float, metavar="X", help="for predictions: the threshold chosen on val")
     add_cfg_options(parser)
     add_device(parser)
     add_json(parser)
@@ -22,9 +26,18 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.experiments.scoring import test
+    from crayfish_mm.experiments.scoring import test, test_predictions
 
     changes = overrides(args, {"data": "data.root"})
-    metrics = test(args.model, args.config, changes, args.split, args.out, args.device, args.precision)
+    if args.model.suffix.lower() == ".json":
+        metrics = test_predictions(args.model, args.config, changes, args.split, args.out, args.conf)
+    elif args.conf is not None:
+        raise CrayfishError("--conf is for a file of predictions; a model is scored at the threshold chosen on val")
+    else:
+        metrics = test(args.model, args.config, changes, args.split, args.out, args.device, args.precision)
     print_scores(metrics)
+    if metrics.get("threshold_from") == "default":
+        print("\nWith no predictions for val, the threshold is a default; set it with --conf. It plays no part in mAP.")
+    for warning in metrics.get("warnings", ()):
+        print(f"Warning: {warning}")
     return metrics

@@ -10,7 +10,7 @@ from torchmetrics.detection import MeanAveragePrecision
 from crayfish_mm.evaluation.objects import Kind, Objects
 
 RECALLS = np.linspace(0, 1, 101)
-_IOUS = np.linspace(0.5, 0.95, 10)
+IOUS = np.linspace(0.5, 0.95, 10)
 
 
 class _RleMeanAveragePrecision(MeanAveragePrecision):
@@ -36,7 +36,7 @@ def precision_curves(
     metric = _RleMeanAveragePrecision(
         iou_type=tuple(kinds),
         # torchmetrics' own thresholds are rounded to float32, which moves ties.
-        iou_thresholds=_IOUS.tolist(),
+        iou_thresholds=IOUS.tolist(),
         rec_thresholds=RECALLS.tolist(),
         max_detection_thresholds=[1, 10, max_det],
         extended_summary=True,

@@ -12,7 +12,7 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.evaluation.average_precision import precision_curves
 from crayfish_mm.evaluation.matching import Matches
 from crayfish_mm.evaluation.objects import Kind, Objects
-from crayfish_mm.evaluation.sexing import score_sexing
+from crayfish_mm.evaluation.sexing import Prediction, Truth, score_sexing
 from crayfish_mm.runtime.postprocess import Outputs, postprocess
 from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.sexing import SexRule
@@ -53,9 +53,13 @@ class Evaluator:
         limit = min(self.max_det * len(self.classes), max(self.max_det, 300))
         return Objects.predicted(postprocess(outputs, frame, self.classes, MIN_SCORE, limit, nms_iou))
 
+    def counted(self, found: Sequence[Objects]) -> list[Objects]:
+        """A prediction for each record, without what lies in its ignored regions."""
+        return [objects.outside_ignored(record) for objects, record in zip(found, self.records, strict=True)]
+
     def score(self, found: Sequence[Objects], threshold: float | None = None) -> Scores:
         """Score a prediction for each record. With no `threshold`, choose the one with the best F1: on val only."""
-        found = [objects.outside_ignored(record) for objects, record in zip(found, self.records, strict=True)]
+        found = self.counted(found)
         precision = precision_curves(found, self.truths, self.kinds, self.max_det)
         matches = {kind: Matches(found, self.truths, kind, len(self.classes)) for kind in self.kinds}
         finest = matches[self.kinds[-1]]
@@ -78,7 +82,7 @@ class Evaluator:
                 for label, class_name in enumerate(self.classes):
                     per_class[class_name][f"{kind}_{name}"] = float(values[label]) if label in values else None
         if rule := SexRule.for_model(self.classes, threshold, self.sexing):
-            metrics |= self._score_sexing(found, rule)
+            metrics |= score_sexing(self.animals(found), rule)
         ignores = any(instance.label is None for record in self.records for instance in record.instances)
         metrics |= {
             "threshold": threshold,
@@ -91,12 +95,14 @@ class Evaluator:
         at_50 = {kind: {self.classes[i]: curve[0] for i, curve in precision[kind].items()} for kind in self.kinds}
         return Scores(metrics, at_50)
 
-    def _score_sexing(self, found: Sequence[Objects], rule: SexRule) -> dict[str, Any]:
+    def animals(self, found: Sequence[Objects]) -> list[tuple[Truth, Prediction]]:
+        """Each image's labels and predictions, as `score_sexing` takes them."""
+
         def names(objects: Objects) -> list[str]:
             return [self.classes[index] for index in objects.class_ids]
 
         truths = ((each.boxes, names(each)) for each in (truth.select(~truth.crowd) for truth in self.truths))
-        return score_sexing(zip(truths, ((each.boxes, each.scores, names(each)) for each in found), strict=True), rule)
+        return list(zip(truths, ((each.boxes, each.scores, names(each)) for each in found), strict=True))
 
 
 def fitness(metrics: dict[str, Any]) -> float:

@@ -66,3 +66,7 @@ class Objects:
             return np.zeros((len(self), len(truth)))
         shapes = (self.xywh, truth.xywh) if kind == "bbox" else (list(self.rles), list(truth.rles))
         return coco_mask.iou(*shapes, truth.crowd.tolist())
+
+    def iou_in_class(self, truth: "Objects", kind: Kind) -> NDArray[np.float64]:
+        """`iou`, but 0 between objects of different classes."""
+        return self.iou(truth, kind) * (self.class_ids[:, None] == truth.class_ids)

@@ -3,15 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from crayfish_mm.config import load_config, override
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample import locate
+from crayfish_mm.data.split import apply_split
 from crayfish_mm.errors import CrayfishError
-from crayfish_mm.evaluation.evaluator import Evaluator, Scores
+from crayfish_mm.evaluation.coco_predictions import CocoPredictions
+from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD, Evaluator, Scores
+from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.inference.overlays import write_overlay
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.card import ModelCard
@@ -22,6 +25,9 @@ from crayfish_mm.training.provenance import as_remembered
 from crayfish_mm.training.settings import DataSettings, Settings
 
 _OVERLAYS = 12
+_NO_MODEL = {"model": {}, "optimizer": {}, "schedule": {"epochs": 1}}
+
+T = TypeVar("T")
 
 
 def test(
@@ -38,8 +44,7 @@ def test(
     A `config` gives the network, and the data and the way to read it where it names them. The input size stays the one
     that the model was trained at, unless `overrides` change it.
     """
-    if out and (out / "last.ckpt").exists():
-        raise CrayfishError(f"{out} holds a run's own results; give another --out, such as {out / 'test'}")
+    _spare_runs(out)
     checkpoint = Checkpoint.read(model)
     values = checkpoint.card.config
     if config:
@@ -55,6 +60,46 @@ def test(
     scores.metrics["split"] = name
     if out:
         write_report(out, scores, predictor, records)
+    return scores.metrics
+
+
+def test_predictions(
+    path: Path,
+    config: str | None,
+    overrides: Mapping[str, Any],
+    split: str | None,
+    out: Path | None,
+    threshold: float | None = None,
+) -> dict[str, Any]:
+    """Score another tool's COCO predictions. Of a `config`, only the data, `max_det` and `sexing` play a part.
+
+    With no `threshold`, it is chosen on val if the file has predictions there, and is otherwise a fixed default.
+    """
+    _spare_runs(out)
+    settings = Settings.of(override(load_config(config) if config else _NO_MODEL, overrides))
+    if settings.data.root is None:
+        raise CrayfishError(f"{path} holds predictions; give the labels to score them against with --data")
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise CrayfishError(f"--conf must be from 0 to 1, not {threshold}")
+    dataset = read_dataset(locate(settings.data.root), settings.data.read)
+    if settings.data.split.file:
+        dataset = apply_split(dataset, Path(settings.data.split.file))
+    predictions = CocoPredictions(path, dataset, settings.data.read.aliases, split)
+
+    def scored(name: str, threshold: float | None) -> Scores:
+        records = predictions.splits[name]
+        evaluator = Evaluator(records, dataset.classes, predictions.has_masks, settings.max_det, settings.sexing)
+        return evaluator.score(predictions.objects(records), threshold)
+
+    source = "given" if threshold is not None else "val" if predictions.covers("val") else "default"
+    if source == "default":
+        threshold = DEFAULT_THRESHOLD
+    elif source == "val" and predictions.split != "val":
+        threshold = scored("val", None).metrics["threshold"]
+    scores = scored(predictions.split, threshold)
+    scores.metrics.update(split=predictions.split, threshold_from=source, warnings=predictions.warnings())
+    if out:
+        _write_scores(out, scores)
     return scores.metrics
 
 
@@ -81,21 +126,41 @@ def held_out(card: ModelCard, data: DataSettings, split: str | None) -> tuple[st
 
 def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:
     """With no `threshold`, the best one on these images is chosen, so they must be the validation images."""
+    card = predictor.card
+    evaluator = Evaluator(records, card.classes, predictor.network.detector.has_masks, max_det, card.config["sexing"])
+    return evaluator.score(detect_all(predictor, evaluator), threshold)
+
+
+def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
+    """All that can count towards the scores, for each of the evaluator's images."""
     card, network = predictor.card, predictor.network
-    images = PlainImages(records, card.img_size, card.resize)
-    evaluator = Evaluator(records, card.classes, network.detector.has_masks, max_det, card.config["sexing"])
+    images = PlainImages(evaluator.records, card.img_size, card.resize)
     loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
-    found = [evaluator.detect(network(pixels), images.frames[index], card.nms_iou) for index, pixels in loaded]
-    return evaluator.score(found, threshold)
+    return [evaluator.detect(network(pixels), images.frames[index], card.nms_iou) for index, pixels in loaded]
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` of `items`, at even steps."""
+    count = min(count, len(items))
+    return [items[step * len(items) // count] for step in range(count)]
 
 
 def write_report(folder: Path, scores: Scores, predictor: Predictor, records: Sequence[Record]) -> None:
     """The metrics, their figures, and overlays of images spread evenly through the split."""
-    from crayfish_mm.experiments.figures import plot_confusion, plot_precision_recall
-
-    write_json(folder / "metrics.json", scores.metrics)
-    plot_precision_recall(folder / "pr_curves.png", scores)
-    plot_confusion(folder / "confusion.png", scores.metrics)
-    for number, record in enumerate(records[:: -(-len(records) // _OVERLAYS)], 1):
+    for number, record in enumerate(spread(records, _OVERLAYS), 1):
         path = folder / "overlays" / f"{number:02}_{Path(record.name).stem[:100]}.jpg"
         write_overlay(path, record.source, predictor(predictor.read(record.source)))
+    _write_scores(folder, scores)
+
+
+def _write_scores(folder: Path, scores: Scores) -> None:
+    from crayfish_mm.experiments.figures import plot_confusion, plot_precision_recall
+
+    plot_precision_recall(folder / "pr_curves.png", scores)
+    plot_confusion(folder / "confusion.png", scores.metrics)
+    write_json(folder / "metrics.json", scores.metrics)  # Last, since it marks a run as finished.
+
+
+def _spare_runs(out: Path | None) -> None:
+    if out and ((out / "last.ckpt").exists() or (out / "best.ckpt").exists()):
+        raise CrayfishError(f"{out} holds a run's own results; give another --out, such as {out / 'test'}")
