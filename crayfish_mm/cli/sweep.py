@@ -23,6 +23,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    from crayfish_mm.experiments.report import report
     from crayfish_mm.experiments.sweep.local import run_here
     from crayfish_mm.experiments.sweep.plan import plan
     from crayfish_mm.experiments.sweep.slurm import submit
@@ -34,10 +35,14 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     if args.slurm and waiting:
         summary["job"] = submit(sweep)
         print(f"Submitted job array {summary['job']}. Each run writes a train.log in its folder.")
-    elif failed := run_here(sweep):
+        print(f"When it has finished: crayfish report {sweep.folder}")
+        return summary
+    failed = run_here(sweep)
+    if len(failed) < len(sweep.runs):
+        report([sweep.folder])
+    if failed:
         logs = "".join(f"\n  {each.folder / 'train.log'}" for each in failed)
         raise CrayfishError(
             f"{len(failed)} of {len(sweep.runs)} runs failed; the same command tries them again. See{logs}"
         )
-    print(f"\nFor the tables and figures: crayfish report {sweep.folder}")
     return summary

@@ -12,7 +12,8 @@ def print_scores(metrics: Mapping[str, Any]) -> None:
     total = sum(row["instances"] for row in metrics["per_class"].values())
     rows = [("all", {**metrics, "instances": total}), *metrics["per_class"].items()]
     width = max(8, *(cell_len(name) for name, _ in rows))
-    print(f"\n{metrics['split']}: {metrics['images']} images; P, R and F1 at score {metrics['threshold']:g} (from val)")
+    threshold = f"{metrics['threshold']:g} (from {metrics.get('threshold_from', 'val')})"
+    print(f"\n{metrics['split']}: {metrics['images']} images; P, R and F1 at score {threshold}")
     for kind, title in (("bbox", "Boxes"), ("segm", "Masks")):
         if f"{kind}_mAP" in metrics:
             print(f"\n{title:{width}}  instances" + "".join(f"{heading:>10}" for heading in _COLUMNS.values()))

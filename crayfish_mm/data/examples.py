@@ -31,17 +31,6 @@ class PlainImages:
         frame = self.frames[index]
         return index, frame.pad(resized_pixels(self.records[index], frame))
 
-    def batches(self, batch_size: int) -> list[list[int]]:
-        """Only inputs of one shape share a batch, so none is padded more than it would be alone."""
-        by_shape: dict[tuple[int, int], list[int]] = {}
-        for index, frame in enumerate(self.frames):
-            by_shape.setdefault(frame.input_shape, []).append(index)
-        return [
-            group[start : start + batch_size]
-            for group in by_shape.values()
-            for start in range(0, len(group), batch_size)
-        ]
-
 
 class AugmentedImages:
     """An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it."""

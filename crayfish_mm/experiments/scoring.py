@@ -127,7 +127,7 @@ def held_out(card: ModelCard, data: DataSettings, split: str | None) -> tuple[st
 def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:
     """With no `threshold`, the best one on these images is chosen, so they must be the validation images."""
     card = predictor.card
-    evaluator = Evaluator(records, card.classes, predictor.network.detector.has_masks, max_det, card.config["sexing"])
+    evaluator = Evaluator(records, card.classes, predictor.network.has_masks, max_det, card.config["sexing"])
     return evaluator.score(detect_all(predictor, evaluator), threshold)
 
 

@@ -1,6 +1,7 @@
 """The Python interface to a trained model."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,15 +11,18 @@ from PIL import Image
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.images import ImageSource, Photo, Pixels, from_pil, open_image
-from crayfish_mm.runtime.postprocess import postprocess
-from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.preprocess import Frame, batches_by_shape
 from crayfish_mm.runtime.results import Result
 from crayfish_mm.runtime.sexing import sex_animals
 
 if TYPE_CHECKING:
     from crayfish_mm.training.checkpoints import Checkpoint
 
+ImageLike = str | os.PathLike[str] | Image.Image | Pixels | Photo
+
 _MAX_EVIDENCE = 300
+_MOST_AT_ONCE = 16
 
 
 class Predictor:
@@ -51,11 +55,24 @@ class Predictor:
         self.card, self.max_det = checkpoint.card, max_det
         self.conf = self.card.threshold if conf is None else conf
 
-    def __call__(self, image: str | os.PathLike[str] | Image.Image | Pixels | Photo) -> Result:
+    def __call__(self, image: ImageLike) -> Result:
         """Takes a path, a PIL image or a (height, width, 3) uint8 RGB array."""
         photo = self._photo(image)
         frame = self._frame(photo.width, photo.height)
-        outputs = self.network(frame.pad(frame.resize(photo.pixels)))
+        return self._result(self.network(frame.pad(frame.resize(photo.pixels))), frame)
+
+    def batch(self, images: Sequence[ImageLike]) -> list[Result]:
+        """A result for each image. Those of one shape go through the network together, which is quicker on a GPU."""
+        photos = [self._photo(image) for image in images]
+        frames = [self._frame(photo.width, photo.height) for photo in photos]
+        results = {}
+        for group in batches_by_shape(frames, _MOST_AT_ONCE):
+            inputs = [frames[index].pad(frames[index].resize(photos[index].pixels)) for index in group]
+            for index, outputs in zip(group, self.network.batch(inputs), strict=True):
+                results[index] = self._result(outputs, frames[index])
+        return [results[index] for index in range(len(photos))]
+
+    def _result(self, outputs: Outputs, frame: Frame) -> Result:
         classes, nms_iou = self.card.classes, self.card.nms_iou
         result = postprocess(outputs, frame, classes, self.conf, self.max_det, nms_iou)
         if rule := self.card.sex_rule:

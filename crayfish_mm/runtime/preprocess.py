@@ -1,5 +1,6 @@
 """From a picture to the network's input: the same for training, evaluation and prediction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,3 +62,13 @@ class Frame:
         height, width = self.input_shape
         below, right = height - self.resized_height, width - self.resized_width
         return np.asarray(cv2.copyMakeBorder(resized, 0, below, 0, right, cv2.BORDER_CONSTANT, value=GREY))
+
+
+def batches_by_shape(frames: Sequence[Frame], batch_size: int) -> list[list[int]]:
+    """Indices into `frames`. Only inputs of one shape share a batch, so none is padded more than it would be alone."""
+    by_shape: dict[tuple[int, int], list[int]] = {}
+    for index, frame in enumerate(frames):
+        by_shape.setdefault(frame.input_shape, []).append(index)
+    return [
+        group[start : start + batch_size] for group in by_shape.values() for start in range(0, len(group), batch_size)
+    ]

@@ -19,6 +19,7 @@ from crayfish_mm.data.transforms.labels import Labels
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.preprocess import batches_by_shape
 from crayfish_mm.training.hardware import loader_workers
 from crayfish_mm.training.settings import Settings
 
@@ -110,7 +111,7 @@ class CrayfishData(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
-        batches = self.val.batches(_VAL_BATCH)
+        batches = batches_by_shape(self.val.frames, _VAL_BATCH)
         # Lightning would skip an idle process while the others wait for it. The repeats are dropped later.
         own = batches[trainer.global_rank :: trainer.world_size] or batches[-1:]
         return _loader(self.val, own, _collate_plain, min(self._workers(), 2), trainer.strategy.root_device)

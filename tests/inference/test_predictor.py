@@ -52,3 +52,10 @@ def test_other_input_is_refused(predictor, image):
 def test_extreme_shapes(toy_run, shape):
     result = Predictor(toy_run / "best.ckpt", conf=0, max_det=5)(np.zeros((*shape, 3), np.uint8)[:, ::-1])
     assert [coco_mask.decode(rle).shape for rle in result.rles] == [shape] * len(result.polygons)
+
+
+def test_a_batch_of_mixed_shapes_keeps_its_order(toy_run, toys):
+    predictor = Predictor(toy_run / "best.ckpt", device="cpu", precision="float32")
+    paths = sorted(toys.glob("00[0-4].jpg"))
+    for together, alone in zip(predictor.batch(paths), map(predictor, paths), strict=True):
+        assert together.boxes == pytest.approx(alone.boxes, abs=0.01)

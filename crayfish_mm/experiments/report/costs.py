@@ -9,7 +9,6 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-import torch
 
 from crayfish_mm.data.records import Record
 from crayfish_mm.errors import CrayfishError
@@ -20,7 +19,6 @@ from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.images import Photo
 from crayfish_mm.runtime.preprocess import GREY
 from crayfish_mm.training.checkpoints import Checkpoint
-from crayfish_mm.training.hardware import device_name
 
 _IMAGES = 4
 _ROUNDS = (3, 25)
@@ -77,5 +75,4 @@ def _hardware(predictor: Predictor) -> str:
     with suppress(OSError, StopIteration):
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         processor = next(line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    precision = "bfloat16" if predictor.network.bf16 else "float32"
-    return f"{device_name(predictor.network.device)} ({processor}), PyTorch {torch.__version__}, {precision}"
+    return f"{predictor.network.description} ({processor})"

@@ -1,6 +1,6 @@
 """What every detector shares: MMDetection's `loss` and `predict`, around a `forward` that gives plain tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -68,8 +68,7 @@ class Detector(nn.Module):
     @torch.no_grad()
     def outputs(self, images: Tensor) -> list[Outputs]:
         """`forward`, as arrays for each image."""
-        arrays = {name: tensor.float().cpu().numpy() for name, tensor in self(images).items()}
-        return [{name: array[index] for name, array in arrays.items()} for index in range(len(images))]
+        return per_image(self(images))
 
     def predict(
         self, batch_inputs: Tensor, batch_data_samples: Sequence[DetDataSample], conf: float = 0.001, max_det: int = 300
@@ -98,6 +97,11 @@ class Detector(nn.Module):
             if merge := getattr(module, "merge_branches", None):
                 merge()
         return channels_last(self).requires_grad_(False)
+
+
+def per_image(outputs: Mapping[str, Tensor]) -> list[Outputs]:
+    arrays = {name: tensor.float().cpu().numpy() for name, tensor in outputs.items()}
+    return [{name: array[index] for name, array in arrays.items()} for index in range(len(arrays["boxes"]))]
 
 
 def channels_last(detector: Detector) -> Detector:
