@@ -104,7 +104,8 @@ def plan(path: str, overrides: Mapping[str, Any], work_dir: Path | None) -> Swee
 
 def _runs(sweep: SweepSettings, home: Path, shared: Mapping[str, Any], folder: Path) -> Iterator[Run]:
     """Seed by seed, so that a sweep which is cut short still has every variant."""
-    configs, folders = {}, {}
+    configs: dict[str, dict[str, Any]] = {}
+    folders: dict[str, str] = {}
     for name, variant in sweep.variants.items():
         config = load_config(home / variant.config if (home / variant.config).exists() else variant.config)
         for changes in (sweep.options, variant.options, shared):
