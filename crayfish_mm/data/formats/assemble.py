@@ -201,7 +201,9 @@ def _report_merge(labels: Labels, sheet: Sheet, group: Sequence[Shape], where: s
     second, largest = sorted(geometry.area(shape.pieces) for shape in group)[-2:]
     # Where the id is also on other classes, it very likely numbers animals.
     shared = any(shape.group == first.group and shape.label != first.label for shape in sheet.shapes)
-    if second >= _WHOLE * largest and second >= (_WHOLE / 2 if shared else _WHOLE) * usual_area:
+    # Where other classes have ids and none of them is this one, it numbers parts.
+    by_part = not shared and any(shape.group is not None and shape.label != first.label for shape in sheet.shapes)
+    if not by_part and second >= _WHOLE * largest and second >= (_WHOLE / 2 if shared else _WHOLE) * usual_area:
         message += ", but two look whole. If group_id numbers animals, set data.read.group_id=animal"
         labels.report("warning", "merged-whole-parts", sheet, message, where)
     else:
