@@ -14,7 +14,7 @@ from crayfish_mm.errors import CrayfishError, suggest
 
 # Each module has `add_to(commands)`, which adds its parser with a default `run(args)`. `run` prints for people, and
 # returns the document that `--json` prints instead.
-_COMMANDS = ("demo", "train", "test", "predict", "info", "sweep", "report", "heatmap", "data")
+_COMMANDS = ("demo", "train", "test", "predict", "stream", "export", "bench", "info", "sweep", "report", "heatmap", "data")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

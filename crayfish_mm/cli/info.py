@@ -19,6 +19,27 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    from crayfish_mm.runtime.exported import is_export
+
+    facts = _stored(args) if is_export(args.source) else _counted(args)
+    for name, value in facts.items():
+        print(f"{name:14}{value:,}" if type(value) is int else f"{name:14}{value}")
+    return facts
+
+
+def _stored(args: argparse.Namespace) -> dict[str, Any]:
+    """What was counted when the model was exported, with the size of its files."""
+    from crayfish_mm.runtime.exported import open_export
+
+    if args.num_classes is not None or args.img_size is not None or args.cfg_options:
+        raise CrayfishError("an export's network and size are fixed; to try changes, give its checkpoint or config")
+    network = open_export(args.source)
+    card, size = network.card, round(sum(file.stat().st_size for file in network.files) / 2**20, 2)
+    stored = {"classes": card.classes, "threshold": card.threshold, "int8": card.export["int8"]}
+    return card.export["complexity"] | {"size_mb": size, "num_classes": len(card.classes), **stored}
+
+
+def _counted(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.config import load_config, override
     from crayfish_mm.experiments.complexity import complexity
     from crayfish_mm.models.detectors.base import build_detector
@@ -35,7 +56,4 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
     settings = Settings.of(override(config, overrides(args, {"img_size": "data.img_size"})))
     detector = build_detector(settings.model, classes)
-    facts = complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}
-    for name, value in facts.items():
-        print(f"{name:14}{value:,}" if isinstance(value, int) else f"{name:14}{value}")
-    return facts
+    return complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}

@@ -16,6 +16,10 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--precision", default="auto", choices=precisions, help="auto: bfloat16 where it is native")
 
 
+def add_threads(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: a thread for each core)")
+
+
 def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--cfg-options",

@@ -13,7 +13,7 @@ def add_to(commands: Any) -> None:
     parser = commands.add_parser("test", help="score a model on held-out images")
     parser.add_argument("config", nargs="?", metavar="CONFIG", help="use this config's model and label settings")
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="a checkpoint, or any tool's COCO predictions (.json)"
+        "model", type=Path, metavar="MODEL", help="a checkpoint, an export, or any tool's COCO predictions (.json)"
     )
     parser.add_argument("--data", metavar="P", help="a labelled folder or file (default: what it was trained on)")
     parser.add_argument("--split", choices=("val", "test"), help="default: test if there is one, else val")

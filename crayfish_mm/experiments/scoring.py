@@ -18,6 +18,7 @@ from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.inference.overlays import write_overlay
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.exported import is_export
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.prefetch import prefetch
 from crayfish_mm.training.checkpoints import Checkpoint
@@ -45,22 +46,33 @@ def test(
     that the model was trained at, unless `overrides` change it.
     """
     _spare_runs(out)
-    checkpoint = Checkpoint.read(model)
-    values = checkpoint.card.config
-    if config:
-        given = load_config(config)
-        Settings.of(given)
-        data = {key: value for key, value in given.get("data", {}).items() if key in ("root", "read") and value}
-        values = {**values, **given, "data": values["data"] | data}
-    settings = Settings.of(override(values, overrides))
-    name, records = held_out(checkpoint.card, settings.data, split)
-    card = replace(checkpoint.card, config=settings.plain(), img_size=settings.data.img_size)
-    predictor = Predictor(replace(checkpoint, card=card), device=device, precision=precision)
+    if is_export(model):
+        predictor = Predictor(model, device=device, precision=precision)
+        card, settings = predictor.card, _settings(predictor.card, config, overrides)
+        if (settings.model, settings.data.img_size) != (Settings.of(card.config).model, card.img_size):
+            raise CrayfishError(f"{model}: an export's network and size are fixed; to change them, export again")
+        predictor.card = replace(card, config=settings.plain())
+    else:
+        checkpoint = Checkpoint.read(model)
+        card, settings = checkpoint.card, _settings(checkpoint.card, config, overrides)
+        changed = replace(card, config=settings.plain(), img_size=settings.data.img_size)
+        predictor = Predictor(replace(checkpoint, card=changed), device=device, precision=precision)
+    name, records = held_out(card, settings.data, split)
     scores = score(predictor, records, settings.max_det, card.threshold)
     scores.metrics["split"] = name
     if out:
         write_report(out, scores, predictor, records)
     return scores.metrics
+
+
+def _settings(card: ModelCard, config: str | None, overrides: Mapping[str, Any]) -> Settings:
+    values = card.config
+    if config:
+        given = load_config(config)
+        Settings.of(given)
+        data = {key: value for key, value in given.get("data", {}).items() if key in ("root", "read") and value}
+        values = {**values, **given, "data": values["data"] | data}
+    return Settings.of(override(values, overrides))
 
 
 def test_predictions(
@@ -103,25 +115,31 @@ def test_predictions(
     return scores.metrics
 
 
+def read_splits(card: ModelCard, data: DataSettings) -> dict[str | None, list[Record]]:
+    """The run's own images keep the split they had in it. Other data keeps its own splits."""
+    dataset = read_dataset(locate(str(data.root)), data.read, card.classes)
+    if not (remembered := as_remembered(dataset, card)):
+        return dataset.by_split()
+    splits = remembered.by_split()
+    for given, known in zip(dataset.records, remembered.records, strict=True):
+        if given.split and not known.split:
+            splits.setdefault(given.split, []).append(given)
+    return splits
+
+
 def held_out(card: ModelCard, data: DataSettings, split: str | None) -> tuple[str, list[Record]]:
     """The split to score and its images. With no `split` asked for, that is test or, failing that, val.
 
-    The run's own images keep the split they had in it. Other data keeps its own splits, or is scored whole as "all".
+    Data with no splits, and none of the run's own images, is scored whole as "all".
     """
-    dataset = read_dataset(locate(str(data.root)), data.read, card.classes)
-    splits = {name: list(records) for name, records in dataset.by_split().items()}
-    if remembered := as_remembered(dataset, card):
-        splits = remembered.by_split()
-        for given, known in zip(dataset.records, remembered.records, strict=True):
-            if given.split and not known.split:
-                splits.setdefault(given.split, []).append(given)
-    elif list(splits) == [None]:
+    splits = read_splits(card, data)
+    if list(splits) == [None]:
         return "all", splits[None]
     for name in [split] if split else ["test", "val"]:
         if name in splits:
             return name, splits[name]
     found = ", ".join(f"{len(records)} in {name or 'no split'}" for name, records in splits.items())
-    raise CrayfishError(f"{dataset.root} has no {split or 'test or val'} images for this model; it has {found}")
+    raise CrayfishError(f"{data.root} has no {split or 'test or val'} images for this model; it has {found}")
 
 
 def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:

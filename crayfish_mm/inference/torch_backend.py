@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector, per_image
 from crayfish_mm.runtime.images import Pixels
 from crayfish_mm.runtime.postprocess import Outputs
@@ -22,9 +21,9 @@ _GRAPH_AFTER = 3  # inputs of one shape; a single photograph should not wait for
 class TorchBackend:
     """`auto` is bfloat16 where that is native, float16 on older GPUs, and float32 on other CPUs."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str, precision: str) -> None:
-        if precision not in ("auto", *_PRECISIONS):
-            raise CrayfishError(f"unknown precision {precision!r}; use auto, bf16 or float32")
+    def __init__(self, checkpoint: Checkpoint, device: str, precision: str, threads: int | None = None) -> None:
+        if threads:
+            torch.set_num_threads(threads)
         keep_freed_memory()
         self.device = pick_device(device)
         otherwise = torch.float16 if self.device.type == "cuda" else torch.float32
@@ -33,7 +32,7 @@ class TorchBackend:
         for module in nn.ModuleList(self.detector.autocast_parts()).modules():
             if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                 module.to(self.dtype)  # once, where autocast would convert them for every image
-        self.has_masks = self.detector.has_masks
+        self.card, self.has_masks = checkpoint.card, self.detector.has_masks
         self.description = f"{device_name(self.device)}, PyTorch {torch.__version__}, {str(self.dtype)[6:]}"
         self._seen: Counter[torch.Size] = Counter()
         self._graphs: dict[torch.Size, _Graph] = {}

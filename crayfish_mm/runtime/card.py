@@ -1,7 +1,7 @@
 """What a model file says about itself."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ class ModelCard:
         threshold: The score with the best F1 on the validation images.
         config: The resolved config of the run.
         split: Each split's images, as name and size in bytes, so that the model is never scored on what it learnt.
+        export: Empty in a checkpoint. Whether it is `int8` and may run in `bf16`, and its `complexity`.
     """
 
     classes: list[str]
@@ -30,6 +31,7 @@ class ModelCard:
     threshold: float
     config: dict[str, Any]
     split: dict[str, dict[str, int]]
+    export: dict[str, Any] = field(default_factory=dict)
 
     @property
     def sex_rule(self) -> SexRule | None:

@@ -1,0 +1,122 @@
+"""`crayfish export`: a model is written aside, checked against its checkpoint, and only then put in place."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from crayfish_mm.config import override
+from crayfish_mm.data.examples import PlainImages
+from crayfish_mm.data.records import Record
+from crayfish_mm.data.sample.scenes import draw_scene
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.experiments.complexity import complexity
+from crayfish_mm.experiments.scoring import read_splits, score, spread
+from crayfish_mm.export.formats import to_openvino, write_model
+from crayfish_mm.export.graph import trace
+from crayfish_mm.export.parity import check_parity, non_square
+from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.models.detectors.mmdet import MMDetector
+from crayfish_mm.models.detectors.yolo import YOLODetector
+from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.exported import FORMATS, is_export
+from crayfish_mm.runtime.images import read_image
+from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.settings import Settings
+
+_PARITY_IMAGES = 3
+_CALIBRATION_IMAGES = 128
+
+
+def export(
+    source: Path,
+    out: Path,
+    int8: bool = False,
+    img_size: int | None = None,
+    data: str | None = None,
+    max_drop: float = 0.1,
+) -> dict[str, Any]:
+    """Write the format that `out`'s suffix names. `max_drop` is the most mAP50-95 that INT8 may lose on val."""
+    if not is_export(out) or out.is_dir():
+        raise CrayfishError(f"--out must name a file that ends in .onnx, or .xml for OpenVINO, not {out}")
+    if is_export(source):
+        raise CrayfishError(f"{source} is an export already; give the checkpoint that it came from")
+    if not 0 <= max_drop <= 1:
+        raise CrayfishError(f"--max-drop must be from 0 to 1, not {max_drop}")
+    checkpoint = Checkpoint.read(source)
+    changes = {} if img_size is None else {"data.img_size": img_size}
+    settings = Settings.of(override(checkpoint.card.config, changes))
+    detector, size = checkpoint.detector(), settings.data.img_size
+    if isinstance(detector, MMDetector):
+        raise CrayfishError(
+            f"{source} is one of MMDetection's detectors, whose post-processing cannot be exported; "
+            "`crayfish predict` runs the checkpoint itself"
+        )
+    # A DETR's boxes pass through its matrix products, where bfloat16 would round them to a few pixels.
+    facts = {"int8": False, "bf16": isinstance(detector, YOLODetector), "complexity": complexity(detector, size)}
+    card = replace(checkpoint.card, img_size=size, config=settings.plain(), export=facts)
+    train, val = _images(card, settings, data, needed=int8)
+    if real := spread(val, _PARITY_IMAGES):
+        pictures = [read_image(real[index % len(real)].source, 2 * size).pixels for index in range(_PARITY_IMAGES)]
+    else:
+        pictures = [draw_scene(0, index, bool(card.sex_rule), True).pixels for index in range(_PARITY_IMAGES)]
+
+    kind = FORMATS[out.suffix.lower()]
+    report: dict[str, Any] = {"model": str(out), "format": kind, "img_size": size, "int8": None}
+    reference = Predictor(replace(checkpoint, card=card), device="cpu", precision="float32")
+    graph = trace(detector, size)
+    model = graph if kind == "onnx" else to_openvino(graph)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+        trial = Path(scratch) / f"model{out.suffix.lower()}"
+        write_model(model, card, trial)
+        parity = check_parity(reference, Predictor(trial, precision="float32"), list(non_square(pictures, size)))
+        report["parity"] = {**parity, "images": "real" if real else "synthetic"}
+        if int8:
+            from crayfish_mm.export.quantise import float_nodes, quantise
+
+            images = PlainImages(spread(train, _CALIBRATION_IMAGES), size, card.resize)
+            model = quantise(model, float_nodes(graph.graph), [images[index][1] for index in range(len(images))])
+            write_model(model, replace(card, export=facts | {"int8": True, "bf16": False}), trial)
+            change = _change(reference, Predictor(trial), val, settings.max_det, max_drop)
+            report["int8"] = {"calibration_images": len(images), "val_images": len(val), "scores": change}
+        targets = [out] if kind == "onnx" else [out.with_suffix(".bin"), out]
+        for target in targets:
+            trial.with_suffix(target.suffix.lower()).replace(target)
+    return report | {"files": [str(target) for target in targets]}
+
+
+def _images(card: ModelCard, settings: Settings, data: str | None, needed: bool) -> tuple[list[Record], list[Record]]:
+    """Train and val images. Data that the run has not seen, and that has no such splits, is dealt between the two."""
+    try:
+        splits = read_splits(card, settings.data.model_copy(update={"root": data or settings.data.root}))
+    except CrayfishError as error:
+        if data:
+            raise
+        if needed:
+            raise CrayfishError(f"INT8 needs labelled images; name them with --data. The run's own: {error}") from error
+        return [], []
+    train, val = splits.get("train", []), splits.get("val", [])
+    if not train and not val:
+        unsplit = splits.get(None, [])
+        train, val = unsplit[1::2], unsplit[::2]
+    if needed and not (train and val):
+        raise CrayfishError(
+            f"INT8 calibrates on train and is scored on val, which have {len(train)} and {len(val)} images"
+        )
+    return train, val or train
+
+
+def _change(
+    reference: Predictor, quantised: Predictor, val: Sequence[Record], max_det: int, max_drop: float
+) -> dict[str, dict[str, float]]:
+    before, after = (score(each, val, max_det, each.card.threshold).metrics for each in (reference, quantised))
+    names = [name for name in ("bbox_mAP", "segm_mAP") if name in before]
+    for name in names:
+        if before[name] - after[name] > max_drop:
+            raise CrayfishError(
+                f"INT8 takes {name} on val from {before[name]:.3f} to {after[name]:.3f}, so nothing was written; "
+                "export without --int8, or allow it with --max-drop"
+            )
+    return {name: {"float": before[name], "int8": after[name], "change": after[name] - before[name]} for name in names}

@@ -1,0 +1,78 @@
+"""Whether an export finds the same instances as its checkpoint."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import cv2
+import numpy as np
+from pycocotools import mask as coco_mask
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.results import Result
+from crayfish_mm.runtime.shapes import Rle
+
+LIMITS = {"box_pixels": 0.5, "score": 0.005, "mask_share": 0.02}
+"""The most that an edge of a box (in input pixels), a score, and a mask (as a share of the union) may differ by."""
+
+_INSTANCES = 20
+_ASPECTS = ((4, 3), (9, 16), (5, 2))
+_SMALL_MASK = 200  # pixels; below this, one that rounds the other way would count for too much
+
+
+def non_square(pictures: Iterable[Pixels], img_size: int) -> Iterator[Pixels]:
+    """Each picture's middle, cut wide or tall in turn, and a little larger than the input so that it is resized."""
+    for index, pixels in enumerate(pictures):
+        aspect = np.array(_ASPECTS[index % len(_ASPECTS)])
+        sides = np.array(pixels.shape[1::-1])
+        width, height = np.maximum(aspect * (sides / aspect).min(), 1).astype(int)
+        left, top = (sides - (width, height)) // 2
+        size = (aspect * 1.3 * img_size / aspect.max()).astype(int).tolist()
+        yield np.asarray(cv2.resize(pixels[top : top + height, left : left + width], size))
+
+
+def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pixels]) -> dict[str, float]:
+    """The largest differences, keyed as `LIMITS`, over each model's best instances. Raises if any is over its limit."""
+    worst = np.zeros(len(LIMITS))
+    card = checkpoint.card
+    for pixels in pictures:
+        frame = checkpoint.frame(pixels.shape[1], pixels.shape[0])
+        both = [model.network(frame.pad(frame.resize(pixels))) for model in (checkpoint, export)]
+        for ours, theirs in (both, both[::-1]):
+            if not all(np.isfinite(array).all() for array in ours.values()):
+                raise CrayfishError("the model's outputs are not finite, so nothing was written")
+            found = postprocess(ours, frame, card.classes, 0, _INSTANCES, card.nms_iou)
+            for index in range(len(found)):
+                worst = np.maximum(worst, _differences(found, index, theirs, frame))
+    differences = dict(zip(LIMITS, worst.tolist(), strict=True))
+    if any(differences[name] > limit for name, limit in LIMITS.items()):
+        raise CrayfishError(f"the export disagrees with the checkpoint, so nothing was written: {words(differences)}")
+    return differences
+
+
+def words(differences: Mapping[str, float]) -> str:
+    return "boxes differ by up to {box_pixels:.2g} px, scores by {score:.2g}, masks by {mask_share:.1%}".format_map(
+        differences
+    )
+
+
+def _differences(found: Result, index: int, other: Outputs, frame: Frame) -> tuple[float, float, float]:
+    """Between one instance and the nearest that `other` can give. Which of two near ties survives NMS is no fault."""
+    scale, label = np.tile(frame.scale, 2), found.class_ids[index]
+    boxes = np.clip(other["boxes"], 0, (frame.resized_width, frame.resized_height) * 2)
+    shifts = np.abs(boxes - found.boxes[index] * scale).max(1)
+    changes = np.abs(other["scores"][:, label] - found.scores[index])
+    point = np.argmin(shifts / LIMITS["box_pixels"] + changes / LIMITS["score"])
+    share = 0.0
+    if found.masks is not None:
+        alone = {**other, **{name: other[name][[point]] for name in ("boxes", "scores", "coefficients")}}
+        masks = postprocess(alone, frame, found.classes, 0, 1, None).masks
+        share = _unshared(found.masks[index].rle(), masks[0].rle()) if masks else 1.0
+    return shifts[point], changes[point], share
+
+
+def _unshared(*masks: Rle) -> float:
+    union, common = (int(coco_mask.area(coco_mask.merge(list(masks), intersect))) for intersect in (False, True))
+    return (union - common) / max(union, _SMALL_MASK)

@@ -1,0 +1,49 @@
+"""INT8 by calibration, with NNCF. Convolutions with fixed kernels are quantised, and all else stays float."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from crayfish_mm.runtime.exported import keep_offline
+from crayfish_mm.runtime.images import Pixels
+
+keep_offline()
+import nncf  # noqa: E402
+
+# The operators that NNCF may put a quantiser before and lose nothing by, since they only move or pick values.
+_MOVES = {"Concat", "MaxPool", "Pad", "Slice", "Split", "Resize", "Reshape", "Transpose", "Identity", "Constant"}
+_ACTIVATIONS = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Mul"}
+
+
+def float_nodes(graph: onnx.GraphProto) -> list[str]:
+    """The names of all nodes that compute, other than convolutions with fixed kernels and their activations."""
+    fixed = {tensor.name for tensor in graph.initializer}
+    convolution_of: dict[str, str] = {}
+    names = []
+    for node in graph.node:
+        variable = [name for name in node.input if name and name not in fixed]
+        sources = {convolution_of.get(name) for name in variable}
+        if not variable:
+            fixed.update(node.output)
+        elif node.op_type in ("Conv", "ConvTranspose") and len(variable) == 1:
+            convolution_of[node.output[0]] = node.name
+        elif node.op_type in _ACTIVATIONS and len(sources) == 1 and (source := sources.pop()):
+            convolution_of[node.output[0]] = source
+        elif node.op_type not in _MOVES:
+            names.append(node.name)
+    return names
+
+
+def quantise(model: Any, keep_float: Sequence[str], inputs: Sequence[Pixels]) -> Any:
+    """`model` is ONNX or OpenVINO, which keeps ONNX's names but splits a linear layer's node in two."""
+    is_onnx = isinstance(model, onnx.ModelProto)
+    nncf.set_log_level(logging.ERROR)
+    return nncf.quantize(
+        model,
+        nncf.Dataset(inputs, lambda pixels: {"images": pixels[None]}),
+        preset=nncf.QuantizationPreset.MIXED,  # SiLU's range is lopsided.
+        subset_size=len(inputs),
+        ignored_scope=nncf.IgnoredScope(list(keep_float), types=[] if is_onnx else ["MatMul"], validate=False),
+    )

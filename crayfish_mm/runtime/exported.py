@@ -1,0 +1,61 @@
+"""What the back ends for exported models share, and the choice between them.
+
+An export's graph takes `images`, (batch, height, width, 3) uint8 RGB, and gives `postprocess.Outputs` for each.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.postprocess import Outputs
+
+FORMATS = {".onnx": "onnx", ".xml": "openvino"}
+CARD_KEY = "crayfish"
+
+
+def is_export(path: Path) -> bool:
+    return path.suffix.lower() in FORMATS
+
+
+def keep_offline() -> None:
+    """Call before importing OpenVINO, NNCF or ONNX Runtime, each of which otherwise reports its use to its maker."""
+    os.environ.update(OPENVINO_TELEMETRY_OPTOUT="1", ORT_DISABLE_TELEMETRY="1")
+
+
+class ExportedNetwork:
+    """`files` are all that must be copied to move the model."""
+
+    card: ModelCard
+    has_masks: bool
+    description: str
+    files: list[Path]
+
+    def __call__(self, pixels: Pixels) -> Outputs:
+        raise NotImplementedError
+
+    def batch(self, inputs: Sequence[Pixels]) -> list[Outputs]:
+        """One at a time, which on a CPU is quickest."""
+        return [self(pixels) for pixels in inputs]
+
+
+def open_export(path: Path, precision: str = "auto", threads: int | None = None) -> ExportedNetwork:
+    if not path.is_file():
+        raise CrayfishError(f"{path}: no such model file")
+    if FORMATS[path.suffix.lower()] == "onnx":
+        from crayfish_mm.runtime.onnx_backend import OnnxBackend
+
+        return OnnxBackend(path, precision, threads)
+    from crayfish_mm.runtime.openvino_backend import OpenVinoBackend
+
+    return OpenVinoBackend(path, precision, threads)
+
+
+def read_card(text: str | None, origin: Path) -> ModelCard:
+    try:
+        return ModelCard.from_dict(json.loads(text or ""), origin)
+    except (ValueError, TypeError) as error:
+        raise CrayfishError(f"{origin}: not written by `crayfish export` (it has no config or classes)") from error
