@@ -48,6 +48,8 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     sample.add_argument("--images", type=_count, metavar="N")
     sample.add_argument("--seed", type=_count, default=0, metavar="N")
     sample.add_argument("--sex", action="store_true", help="from below, with gonads")
+    sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")
+    sample.add_argument("--animals", type=_count, metavar="N", help="in the video (default: 20)")
     sample.set_defaults(run=_sample)
 
 
@@ -174,5 +176,13 @@ def _split(args: argparse.Namespace) -> dict[str, Any]:
 def _sample(args: argparse.Namespace) -> None:
     from crayfish_mm.data.sample import write_sample
 
+    if (args.images if args.video else args.animals) is not None:
+        raise CrayfishError("--animals goes with --video, and --images without it")
+    if args.video:
+        from crayfish_mm.data.sample.conveyor import write_conveyor
+
+        video = write_conveyor(args.out, 20 if args.animals is None else args.animals, args.seed, args.sex)
+        print(f"Wrote {video} and its truth, {video.with_suffix('.json')}")
+        return
     write_sample(args.out, args.images, args.seed, args.sex)
     print(f"Wrote the sample to {args.out}")

@@ -4,13 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_device, add_json
+from crayfish_mm.cli.options import add_device, add_json, add_threads
 from crayfish_mm.errors import CrayfishError
 
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("predict", help="run a model on images")
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint or an export")
     parser.add_argument(
         "sources", type=Path, nargs="+", metavar="SOURCE", help="images, folders of them, or one COCO file"
     )
@@ -22,17 +22,24 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "--views", metavar="REGEX", help="sex each animal from all its images, named by this pattern, such as '(.+)_.'"
     )
+    add_scale(parser)
     add_device(parser)
+    add_threads(parser)
     add_json(parser)
     parser.set_defaults(run=run)
+
+
+def add_scale(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mm-per-pixel", type=float, metavar="X", help="give lengths and areas in millimetres")
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.inference.batch import predict_sources
     from crayfish_mm.inference.predictor import Predictor
 
-    predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision)
-    summary = predict_sources(predictor, args.sources, args.out, args.format or ("jsonl", "csv", "overlay"), args.views)
+    predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision, args.threads)
+    formats = args.format or ("jsonl", "csv", "overlay")
+    summary = predict_sources(predictor, args.sources, args.out, formats, args.views, args.mm_per_pixel)
     counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
     print(f"{summary['images']:,} images at score {predictor.conf:g} or more: {counts}\nWritten to {args.out}")
     if ratio := summary.get("sex_ratio"):
@@ -40,6 +47,10 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if ratio["interval"]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
+    if animals := summary.get("animals"):
+        print(
+            "Animals: {found:,}, of which {doubtful:,} are in doubt and {missing_claws:,} lack a claw".format(**animals)
+        )
     if summary["labels_kept"]:
         print(f"{summary['labels_kept']:,} label files were there already and are unchanged")
     if failed := summary["unreadable"]:

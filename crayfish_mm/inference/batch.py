@@ -14,11 +14,14 @@ from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.animal_table import AnimalTable
+from crayfish_mm.inference.body_table import BodyTable
 from crayfish_mm.inference.label_files import CocoResults, write_prelabels
 from crayfish_mm.inference.overlays import write_overlay
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.runtime.bodies import checked_scale
 from crayfish_mm.runtime.files import csv_rows, replacing
 from crayfish_mm.runtime.images import find_images
+from crayfish_mm.runtime.parts import part_roles
 from crayfish_mm.runtime.prefetch import prefetch
 
 _COLUMNS = ("image", "label", "score", "x1", "y1", "x2", "y2", "mask_area")
@@ -50,12 +53,17 @@ def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
 
 
 def predict_sources(
-    predictor: Predictor, sources: Sequence[Path], out: Path, formats: Collection[str], views: str | None = None
+    predictor: Predictor,
+    sources: Sequence[Path],
+    out: Path,
+    formats: Collection[str],
+    views: str | None = None,
+    mm_per_pixel: float | None = None,
 ) -> dict[str, Any]:
     """Write results as they come, so memory stays flat. An unreadable image is listed and does not stop the rest.
 
     A COCO file as the one source stands for its images, and lends its ids to the `coco` output. `views` is as for
-    `AnimalTable`.
+    `AnimalTable`, and `mm_per_pixel` as for `Body.to_dict`.
     """
     labelled: Sequence[Record] = ()
     if len(sources) == 1 and sources[0].suffix.lower() == ".json":
@@ -68,6 +76,13 @@ def predict_sources(
     if views and not rule:
         raise CrayfishError(f"--views needs a model that sexes animals, but this one finds {predictor.card.classes}")
     animals = AnimalTable(rule, images.values(), views) if rule else None
+    has_parts = not rule and bool(part_roles(predictor.card.classes))
+    if checked_scale(mm_per_pixel) and not has_parts:
+        raise CrayfishError(
+            "--mm-per-pixel needs a model that outlines a cephalothorax and an abdomen, "
+            f"but this one finds {predictor.card.classes}"
+        )
+    bodies = None
     counts = Counter(dict.fromkeys(predictor.card.classes, 0))
     unreadable, labels_kept = [], 0
     with ExitStack() as files:
@@ -91,13 +106,16 @@ def predict_sources(
             if "csv" in formats:
                 write_rows([str(image), *row] for row in result.rows())
             if "overlay" in formats:
-                write_overlay(out / "overlays" / name.with_suffix(".jpg"), image, result)
+                write_overlay(out / "overlays" / name.with_suffix(".jpg"), image, result, mm_per_pixel)
             if "labelme" in formats:
                 labels_kept += not write_prelabels(out / name.with_suffix(".json"), image, result)
             if coco:
                 coco.add(image, result)
             if animals:
                 animals.add(image, name, result.animals or ())
+            if has_parts and result.bodies is not None:
+                bodies = bodies or BodyTable(files, out, formats, mm_per_pixel)
+                bodies.add(image, name, result.bodies)
     if coco:
         coco.write(out / "predictions.coco.json")
     return {
@@ -106,4 +124,5 @@ def predict_sources(
         "unreadable": unreadable,
         "labels_kept": labels_kept,
         **({"sex_ratio": animals.write(out, formats)} if animals else {}),
+        **({"animals": dict(bodies.counts)} if bodies else {}),
     }

@@ -3,6 +3,7 @@
 import colorsys
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -31,6 +32,15 @@ _MANY = 12
 _LONGEST_TAG = 40
 
 
+@dataclass(frozen=True)
+class Mark:
+    """A line through `points`, in pixels of the original, or a dot if there is only one."""
+
+    points: Sequence[tuple[float, float]]
+    colour: Colour
+    weight: int = 1
+
+
 def font_path() -> Path:
     """Noto Sans CJK (SIL Open Font Licence): Latin, simplified and traditional Chinese, Japanese and Korean."""
     return Path(str(files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf"))
@@ -51,6 +61,7 @@ def draw_instances(
     scores: Sequence[float] | None = None,
     classes: Sequence[str] = (),
     captions: Sequence[str] | None = None,
+    marks: Sequence[Mark] = (),
 ) -> Pixels:
     """A copy of `photo.pixels` with instances drawn on it.
 
@@ -61,6 +72,7 @@ def draw_instances(
         classes: Colours go by position here, and a label that is not listed is grey. By default, the sorted labels.
         captions: Text for each instance's tag, in place of its label and score. An empty one keeps those, and a
             space gives no tag.
+        marks: Drawn over the instances and under the tags.
     """
     canvas = np.array(photo.pixels)
     height, width = canvas.shape[:2]
@@ -76,6 +88,8 @@ def draw_instances(
         else:
             start, end = corners[i].round().astype(int).tolist()
             cv2.rectangle(canvas, start, end, colours[i], stroke + 1, cv2.LINE_AA)
+    for mark in marks:
+        _draw_mark(canvas, mark, scale, stroke)
 
     tags = _Tags(Image.fromarray(canvas))
     crowded = len(labels) > _MANY
@@ -108,6 +122,13 @@ def _draw_outline(canvas: Pixels, pieces: Sequence[Piece], colour: Colour, strok
     for rings in fixed:
         cv2.polylines(tinted, rings, True, colour, stroke, cv2.LINE_AA, _SUBPIXEL_BITS)
     window[:] = tinted
+
+
+def _draw_mark(canvas: Pixels, mark: Mark, scale: NDArray[np.floating], stroke: int) -> None:
+    """With a dark rim, to show on any shell or belt."""
+    points = ((np.array([*mark.points, mark.points[-1]]) * scale - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
+    for colour, width in ((_INK, (mark.weight + 2) * stroke), (mark.colour, mark.weight * stroke)):
+        cv2.polylines(canvas, [points], False, colour, width, cv2.LINE_AA, _SUBPIXEL_BITS)
 
 
 @lru_cache(maxsize=8)

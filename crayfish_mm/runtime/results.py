@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.runtime.bodies import Body, find_bodies
 from crayfish_mm.runtime.masks import CellMask
+from crayfish_mm.runtime.parts import part_roles
 from crayfish_mm.runtime.sexing import Animal
 from crayfish_mm.runtime.shapes import Piece, Ring, Rle
 
@@ -54,6 +56,15 @@ class Result:
     def polygons(self) -> list[list[Ring]]:
         """Each mask's (n, 2) rings, holes included: a point is inside when an odd number of them surround it."""
         return [[ring for piece in pieces for ring in piece] for pieces in self.pieces]
+
+    @cached_property
+    def bodies(self) -> list[Body] | None:
+        """The parts put together as measured animals. None unless the model outlines a cephalothorax and an abdomen."""
+        roles = part_roles(self.classes)
+        if not roles or self.masks is None:
+            return None
+        found = [roles.get(label) for label in self.labels]
+        return find_bodies(found, self.scores.tolist(), self.pieces, self.width, self.height, "claw" in roles.values())
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Label, score, x1, y1, x2, y2 and the mask's area in pixels (None without masks), rounded for files."""

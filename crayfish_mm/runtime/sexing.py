@@ -87,7 +87,7 @@ class SexRule:
     @classmethod
     def for_classes(cls, classes: Iterable[str]) -> "SexRule | None":
         """The default rule, if exactly one class has a usual name for each of animal, female and male."""
-        plain = {name: name.strip().casefold().replace("_", " ").replace("-", " ") for name in classes}
+        plain = {name: plain_name(name) for name in classes}
         animal, female, male = ([name for name in plain if plain[name] in usual] for usual in _USUAL_NAMES)
         return cls(animal[0], female[0], male[0]) if len(animal) == len(female) == len(male) == 1 else None
 
@@ -127,6 +127,11 @@ class SexRatio:
     interval: tuple[float, float] | None
 
 
+def plain_name(name: str) -> str:
+    """A class's name as the lists of usual names spell it."""
+    return name.strip().casefold().replace("_", " ").replace("-", " ")
+
+
 def sex_animals(boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str], rule: SexRule) -> list[Animal]:
     """The animals in one picture, best score first, from (n, 4) boxes with their scores and class names.
 
@@ -140,7 +145,7 @@ def sex_animals(boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str], rule
     boxes, scores, names = boxes[ranked], scores[ranked], names[ranked]
 
     bodies = np.flatnonzero((names == rule.animal) & (scores >= rule.animal_score))
-    bodies = bodies[np.unique(_leaders(box_iou(boxes[bodies], boxes[bodies]) > rule.duplicate_iou))]
+    bodies = bodies[distinct_boxes(boxes[bodies], rule.duplicate_iou)]
     if not bodies.size:
         return []
     gonads = np.isin(names, [rule.female, rule.male]) & (scores > _NOISE * rule.gonad_score)
@@ -179,7 +184,11 @@ def combine_views(animals: Sequence[Animal], rule: SexRule) -> Animal:
 
 def sex_ratio(animals: Iterable[Animal]) -> SexRatio:
     """The interval covers sampling error only: it assumes right answers, and both sexes undetermined equally often."""
-    counts = Counter(animal.sex for animal in animals)
+    return ratio_of(Counter(animal.sex for animal in animals))
+
+
+def ratio_of(counts: Counter[str]) -> SexRatio:
+    """`sex_ratio`, from how many there are of each answer."""
     female, male = counts["female"], counts["male"]
     if not (total := female + male):
         return SexRatio(0, 0, counts["undetermined"], None, None)
@@ -193,6 +202,11 @@ def box_iou(first: Floats, second: Floats) -> Floats:
     """(n, m) intersection over union of (n, 4) and (m, 4) boxes that have some area."""
     shared = _intersections(first, second)
     return shared / (_areas(first)[:, None] + _areas(second) - shared)
+
+
+def distinct_boxes(boxes: Floats, iou: float) -> NDArray[np.intp]:
+    """Of boxes given best first, those that overlap no better one by more than `iou`."""
+    return np.unique(_leaders(box_iou(boxes, boxes) > iou))
 
 
 def best_matching(fit: Floats) -> tuple[list[tuple[int, int]], float]:

@@ -1,8 +1,8 @@
 """The built-in synthetic sample: drawn crayfish with exact labels, so that everything runs without a download.
 
 `plates` holds the shell's rigid pieces and `anatomy` joins them into a posed animal. `relief`, `painting` and
-`backgrounds` make pixels. `scenes` lays animals out and `labels` says what can be seen of them. They are imported only
-when something has to be drawn.
+`backgrounds` make pixels. `scenes` lays animals out and `labels` says what can be seen of them; `conveyor` films them
+on a belt. They are imported only when something has to be drawn.
 """
 
 import os

@@ -1,0 +1,98 @@
+"""`crayfish stream`."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from crayfish_mm.cli.options import add_device, add_threads
+from crayfish_mm.cli.predict import add_scale
+from crayfish_mm.errors import CrayfishError
+
+if TYPE_CHECKING:
+    from crayfish_mm.runtime.sources import Source
+
+
+def add_to(commands: Any) -> None:
+    parser = commands.add_parser("stream", help="follow the animals in a video or from a camera, and report each once")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint or an export")
+    parser.add_argument("source", metavar="SOURCE", help="a video file, a camera's index, or an address (rtsp://...)")
+    parser.add_argument("rest", nargs="*", help=argparse.SUPPRESS)  # Caught here, since argparse would quote them.
+    parser.add_argument("--out", type=Path, metavar="FILE", help="the JSON lines (default: standard output)")
+    parser.add_argument("--append", action="store_true", help="add to an existing --out")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="also write an annotated .mp4, .mkv or .mov")
+    parser.add_argument("--every-frame", action="store_true", help="add a line for each frame, with what is in view")
+    parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
+    add_scale(parser)
+    parser.add_argument(
+        "--timeout", type=float, default=5.0, metavar="S", help="a camera's silence that is an error (default: 5 s)"
+    )
+    parser.add_argument(
+        "--retries", type=int, metavar="N", help="reconnections in a row (default: 2 at the start, then no limit)"
+    )
+    add_device(parser)
+    add_threads(parser)
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> None:
+    from crayfish_mm.inference.predictor import Predictor
+    from crayfish_mm.inference.stream import Event, Stream, check_log, event_log
+    from crayfish_mm.runtime.bodies import checked_scale
+    from crayfish_mm.runtime.sources import may_hold_secret, open_source
+    from crayfish_mm.runtime.video import VideoWriter, check_new_video
+
+    if args.rest or any(may_hold_secret(str(path)) for path in (args.model, args.out, args.video) if path):
+        raise CrayfishError("give MODEL and then one SOURCE, which alone may be an address")
+    checked_scale(args.mm_per_pixel)
+    check_log(args.out, args.append)
+    if args.video:
+        check_new_video(args.video)
+        if args.out and args.out.resolve() == args.video.resolve():
+            raise CrayfishError("--out and --video must be different files")
+    source = open_source(args.source, args.timeout, args.retries)
+    with redirect_stdout(sys.stderr):  # Some libraries print as they load.
+        predictor = Predictor(args.model, args.conf, device=args.device, precision=args.precision, threads=args.threads)
+
+    with _stopping(source) as signals, ExitStack() as files:
+        write = files.enter_context(event_log(args.out))
+        video = files.enter_context(VideoWriter(args.video)) if args.video else None
+
+        def emit(event: Event) -> None:
+            write(event)
+            if event["event"] in ("error", "reconnected"):
+                print(f"{source.name}: {event.get('message', 'reconnected')}", file=sys.stderr)
+
+        end = Stream(predictor, source, emit, args.mm_per_pixel, video, args.every_frame).run()
+    totals = ", ".join(f"{name} {end[name]:,}" for name in ("animals", "fragments", "frames", "dropped", "errors"))
+    print(f"{end['reason'].capitalize()}: {totals}", file=sys.stderr)
+    if end["strays"] > max(end["animals"], 10):
+        print(
+            f"warning: {end['strays']:,} things were seen too briefly to count. The belt may move too far between "
+            "frames; use a faster model or a wider view.",
+            file=sys.stderr,
+        )
+    if signal.SIGINT in signals:
+        raise KeyboardInterrupt
+    if source.failure:
+        raise CrayfishError(f"{source.name}: {source.failure}")
+
+
+@contextmanager
+def _stopping(source: "Source") -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM end the source rather than the program, so that no line is cut or lost."""
+    received: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        source.stopped = True
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

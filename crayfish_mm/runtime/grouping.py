@@ -1,0 +1,189 @@
+"""Which parts belong to one animal.
+
+A cephalothorax and an abdomen pair up when they meet end to end. A limb goes to the cephalothorax that it grows out
+of. Each possibility has a cost, and the cheapest are taken first; when a rival costs nearly as little, the choice is
+marked as doubtful. The proportions are those of a red swamp crayfish seen from above or below, with wide allowances.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.runtime.parts import Part, unit
+
+_PAIR_LIMIT, _PAIR_MARGIN = 7.0, 1.0
+_LIMB_LIMIT, _LIMB_MARGIN = 5.5, 0.5
+_SAME_PART = 0.6
+
+Span = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class _Socket:
+    """Where a kind of limb comes out, in lengths of the cephalothorax, and where it goes from there.
+
+    Attributes:
+        ahead: How far from the cut line towards the head; `aside` is how far from the middle line.
+        angle: Of the line from the base to the tip, in radians from the head's direction.
+        reach: From the socket to the tip.
+    """
+
+    ahead: Span
+    aside: Span
+    angle: Span
+    reach: Span
+
+
+_CLAW = _Socket((0.55, 0.75), (0.1, 0.24), (0.2, 1.1), (1.0, 1.6))
+_LEG = _Socket((0.0, 0.5), (0.15, 0.28), (0.6, 2.9), (0.45, 0.8))
+
+
+@dataclass
+class Group:
+    """One animal's parts. `cut` is the middle of the cut line, and `heading` a unit vector towards the head.
+
+    Attributes:
+        claws: By side, left or right as seen from above.
+        contested: Limbs that may be this animal's or a neighbour's, and are given to neither.
+        gap: Between the cephalothorax and the abdomen, in pixels.
+        doubtful: Another pairing of cephalothorax and abdomen fits nearly as well.
+    """
+
+    thorax: Part | None
+    abdomen: Part | None
+    cut: complex = 0j
+    heading: complex = 1
+    gap: float = 0.0
+    doubtful: bool = False
+    claws: dict[str, Part] = field(default_factory=dict)
+    legs: list[Part] = field(default_factory=list)
+    contested: list[Part] = field(default_factory=list)
+
+    @property
+    def trunk(self) -> list[Part]:
+        return [part for part in (self.thorax, self.abdomen) if part]
+
+    @property
+    def size(self) -> float:
+        """The length of the cephalothorax, or a guess from the abdomen when much of it is hidden."""
+        return max(self.thorax.length if self.thorax else 0, 0.85 * self.abdomen.length if self.abdomen else 0)
+
+    def shoulder(self, side: str) -> complex:
+        """Where that claw would come out."""
+        aside = _CLAW.aside[1] * (-1 if side == "left" else 1)
+        return self.cut + self.heading * self.size * complex(sum(_CLAW.ahead) / 2, aside)
+
+
+def group_parts(
+    thoraxes: Sequence[Part], abdomens: Sequence[Part], claws: Sequence[Part], legs: Sequence[Part]
+) -> list[Group]:
+    """A group for each pair and for each half without a partner. Limbs that fit none are left out."""
+    groups = [
+        _facing(group.thorax, claws, legs) if group.thorax and not group.abdomen else group
+        for group in _pair_up(thoraxes, abdomens)
+    ]
+    if hosts := [group for group in groups if group.thorax]:
+        _give_claws(claws, hosts)
+        for leg, costs in zip(legs, _limb_costs(legs, hosts, _LEG).min(axis=2), strict=True):
+            if (owner := _owner(leg, costs, hosts)) is not None:
+                hosts[owner].legs.append(leg)
+    return groups
+
+
+def _facing(thorax: Part, claws: Sequence[Part], legs: Sequence[Part]) -> Group:
+    """A cephalothorax without an abdomen faces the way that the limbs around it fit better."""
+    headings = (thorax.axis, -thorax.axis)
+    ways = [Group(thorax, None, thorax.centre - heading * thorax.length * 0.45, heading) for heading in headings]
+    costs = np.concatenate([_limb_costs(claws, ways, _CLAW), _limb_costs(legs, ways, _LEG)]).min(axis=2)
+    return ways[int(costs.clip(max=_LIMB_LIMIT).sum(axis=0).argmin())]
+
+
+def _pair_up(thoraxes: Sequence[Part], abdomens: Sequence[Part]) -> list[Group]:
+    costs = np.array([_pair_cost(thorax, abdomen) for thorax in thoraxes for abdomen in abdomens])
+    costs = costs.reshape(len(thoraxes), len(abdomens))
+    partners: dict[int, int] = {}
+    for row, column in zip(*np.unravel_index(np.argsort(costs, axis=None), costs.shape), strict=True):
+        if costs[row, column] < _PAIR_LIMIT and row not in partners and column not in partners.values():
+            partners[int(row)] = int(column)
+    spare_rows = [row for row in range(len(thoraxes)) if row not in partners]
+    spare_columns = [column for column in range(len(abdomens)) if column not in partners.values()]
+    groups = []
+    for row, column in partners.items():
+        rivals = [*costs[spare_rows, column], *costs[row, spare_columns]]
+        rivals += [costs[row, c] + costs[r, column] - costs[r, c] for r, c in partners.items() if r != row]
+        groups.append(_joined(thoraxes[row], abdomens[column]))
+        groups[-1].doubtful = bool(min(rivals, default=math.inf) < costs[row, column] + _PAIR_MARGIN)
+    # Where animals overlap, a model may outline one part twice. The spare outline is no further animal.
+    paired = [part for group in groups for part in group.trunk]
+    halves = [Group(thoraxes[row], None) for row in spare_rows] + [Group(None, abdomens[c]) for c in spare_columns]
+    return groups + [half for half in halves if half.trunk[0].share_within(paired) < _SAME_PART]
+
+
+def _pair_cost(thorax: Part, abdomen: Part) -> float:
+    size, between = max(thorax.length, abdomen.length), thorax.centre - abdomen.centre
+    if not 0.25 * size < abs(between) < 1.6 * size:
+        return math.inf
+    gap = thorax.distances(abdomen).min() / size
+    unequal = max(abs(math.log(thorax.area / abdomen.area)) - 0.5, 0)
+    return gap / 0.1 + (thorax.askew(between) / 0.35) ** 2 + (abdomen.askew(between) / 0.55) ** 2 + unequal
+
+
+def _joined(thorax: Part, abdomen: Part) -> Group:
+    """The cut is on the middle line of the cephalothorax, level with where the two parts meet."""
+    distances = thorax.distances(abdomen)
+    gap = float(distances.min())
+    seam = thorax.points[distances <= gap + 0.04 * thorax.length]
+    forwards = unit(thorax.centre - complex(seam.mean()))
+    axis = thorax.axis if (thorax.axis / forwards).real > 0 else -thorax.axis
+    heading = unit(forwards + axis * 8 * thorax.elongation**2)
+    behind = float(np.median(((seam - thorax.centre) / heading).real)) - gap / 2
+    return Group(thorax, abdomen, thorax.centre + heading * behind, heading, gap)
+
+
+def _give_claws(claws: Sequence[Part], hosts: Sequence[Group]) -> None:
+    """One to a side, the surest first."""
+    costs = _limb_costs(claws, hosts, _CLAW)
+    for _ in claws:
+        claw = int(costs.min(axis=(1, 2)).argmin())
+        if (owner := _owner(claws[claw], costs[claw].min(axis=1), hosts)) is not None:
+            side = int(costs[claw, owner].argmin())
+            hosts[owner].claws[("left", "right")[side]] = claws[claw]
+            costs[:, owner, side] = math.inf
+        costs[claw] = math.inf
+
+
+def _owner(limb: Part, costs: NDArray[np.floating], hosts: Sequence[Group]) -> int | None:
+    """The one animal that the limb clearly fits best. Where several fit, each notes it as contested."""
+    if (best := costs.min()) >= _LIMB_LIMIT:
+        return None
+    first, *others = np.flatnonzero(costs < best + _LIMB_MARGIN).tolist()
+    if not others:
+        return first
+    for candidate in (first, *others):
+        hosts[candidate].contested.append(limb)
+    return None
+
+
+def _limb_costs(limbs: Sequence[Part], hosts: Sequence[Group], socket: _Socket) -> NDArray[np.floating]:
+    """(limbs, hosts, 2 sides), taking as the base whichever end of the limb fits better."""
+    cuts, scales = np.array([(host.cut, host.heading * host.size) for host in hosts]).T
+    ends = (np.array([limb.ends for limb in limbs], complex).reshape(-1, 2, 1) - cuts) / scales
+    bases = np.stack([ends.conj(), ends], axis=-1)
+    tips = bases[:, ::-1]
+    sockets = bases.real.clip(*socket.ahead) + 1j * bases.imag.clip(*socket.aside)
+    apart, limb = bases - sockets, tips - sockets
+
+    def beyond(values: NDArray[np.floating], span: Span) -> NDArray[np.floating]:
+        return np.abs(values - values.clip(*span))
+
+    # A base that is far from its socket may only be hidden under a neighbour, so that cost levels off. The limb must
+    # then point back at the socket.
+    bend = np.abs(np.angle((tips - bases) * limb.conj()))
+    reach = np.abs(limb)
+    costs = 1.5 * np.log1p(np.abs(apart) / 0.06) + 2 * bend
+    costs += 3 * beyond(np.angle(limb * -1j) + np.pi / 2, socket.angle)
+    costs += 8 * (reach - socket.reach[1]).clip(0) + 4 * (socket.reach[0] - reach).clip(0)
+    return costs.min(axis=1)

@@ -1,0 +1,107 @@
+"""Body parts as geometry: which class is which part, and the few measures of an outline that grouping needs.
+
+Points are complex numbers, x + yj, in pixels.
+"""
+
+import cmath
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.runtime.sexing import plain_name
+from crayfish_mm.runtime.shapes import Piece
+
+Points: TypeAlias = NDArray[np.complexfloating]
+
+_USUAL_NAMES = {
+    "cephalothorax": "cephalothorax,carapace,head,thorax,头胸部,头胸甲,头胸,头部,头,虾头,頭胸部,頭胸甲",
+    "abdomen": "abdomen,abdomens,pleon,tail,腹部,腹,尾部,尾,虾尾",
+    "claw": "claw,claws,chela,chelae,cheliped,chelipeds,pincer,pincers,left claw,right claw,"
+    "螯,螯足,大螯,虾螯,钳,钳子,虾钳,左螯,右螯",
+    "leg": "walking leg,walking legs,leg,legs,pereiopod,pereiopods,pereopod,pereopods,步足,足,腿,虾腿,虾脚",
+}
+_ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split(",")}
+_SAMPLES = np.arange(96) / 96
+
+
+def part_roles(classes: Iterable[str]) -> dict[str, str]:
+    """Class name to cephalothorax, abdomen, claw or leg. Empty unless one class each stands for the first two."""
+    roles = {name: _ROLES[plain_name(name)] for name in classes if plain_name(name) in _ROLES}
+    found = list(roles.values())
+    return roles if found.count("cephalothorax") == found.count("abdomen") == 1 else {}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One instance. All but `area` and `points` describe its convex hull, which a limb lying across it hardly changes.
+
+    Attributes:
+        index: Its place among the result's instances.
+        points: Evenly spaced along its outer rings.
+        axis: A unit vector along its length, either way.
+        elongation: 0 for a disc, whose `axis` means nothing, and 1 for a line.
+        ends: Its two extremes along `axis`.
+    """
+
+    index: int
+    area: float
+    points: Points
+    centre: complex
+    axis: complex
+    elongation: float
+    ends: tuple[complex, complex]
+
+    @property
+    def length(self) -> float:
+        return abs(self.ends[1] - self.ends[0])
+
+    @classmethod
+    def of(cls, index: int, pieces: Sequence[Piece]) -> "Part | None":
+        """None for a mask with no area. Specks beside the main pieces are left out: they would stretch every length."""
+        rings = [[np.ascontiguousarray(ring, np.float32) for ring in piece] for piece in pieces]
+        areas = [cv2.contourArea(outer) - sum(map(cv2.contourArea, holes)) for outer, *holes in rings]
+        if not areas or max(areas) < 1:
+            return None
+        outers = [piece[0] for piece, area in zip(rings, areas, strict=True) if area >= 0.05 * max(areas)]
+        hull = cv2.moments(cv2.convexHull(np.concatenate(outers)))
+        stretch = complex(hull["mu20"] - hull["mu02"], 2 * hull["mu11"]) / (hull["mu20"] + hull["mu02"])
+        axis = cmath.rect(1, cmath.phase(stretch) / 2)
+        points = _evenly([outer.view(np.complex64)[:, 0] for outer in outers])
+        along = (points / axis).real
+        ends = complex(points[along.argmin()]), complex(points[along.argmax()])
+        centre = complex(hull["m10"], hull["m01"]) / hull["m00"]
+        return cls(index, sum(areas), points, centre, axis, abs(stretch), ends)
+
+    def distances(self, other: "Part") -> NDArray[np.floating]:
+        """From each of this part's points to the other's outline."""
+        return np.abs(self.points[:, None] - other.points).min(axis=1)
+
+    def share_within(self, others: Sequence["Part"]) -> float:
+        """How much of it the others' convex hulls cover between them, from 0 to 1."""
+        hulls = [cv2.convexHull(part.points.astype(np.complex64)[:, None].view(np.float32)) for part in (self, *others)]
+        shared = sum(cv2.intersectConvexConvex(hulls[0], hull)[0] for hull in hulls[1:])
+        return min(shared / max(cv2.contourArea(hulls[0]), 1), 1)
+
+    def askew(self, direction: complex) -> float:
+        """Radians between its axis and `direction`, discounted for a part too round to have an axis."""
+        return math.asin(min(abs((unit(direction) / self.axis).imag), 1)) * min(self.elongation / 0.4, 1)
+
+
+def unit(vector: complex) -> complex:
+    return vector / abs(vector) if vector else 1
+
+
+def _evenly(rings: Sequence[Points]) -> Points:
+    path = np.concatenate([part for ring in rings for part in (ring, ring[:1])])
+    steps = np.abs(path[1:] - path[:-1])
+    start = 0
+    for ring in rings[:-1]:  # The jump to the next ring is no part of the outline.
+        start += len(ring) + 1
+        steps[start - 1] = 0
+    walked = np.concatenate([[0], steps.cumsum()])
+    return np.interp(_SAMPLES * walked[-1], walked, path)

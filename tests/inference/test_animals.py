@@ -1,0 +1,136 @@
+"""Animals through `predict` and `Stream`, from a stand-in predictor that reads its answers from a script."""
+
+import csv
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from crayfish_mm.errors import CrayfishError
+from crayfish_mm.inference.batch import predict_sources
+from crayfish_mm.inference.stream import Stream
+from crayfish_mm.runtime.masks import CropMask
+from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.results import Result
+from crayfish_mm.runtime.sexing import Animal
+from crayfish_mm.runtime.sources import Shot, Source
+from tests.streams import card
+
+PARTS = ["头胸部", "腹部", "螯足"]
+FRAME = Frame(640, 480, 640, 480)
+
+
+def result(classes, *instances):
+    """Each instance is a class's number and a box, which is also its mask."""
+    boxes = np.float32([box for _, box in instances]).reshape(-1, 4)
+    masks = [
+        CropMask(np.pad(np.ones((y2 - y1, x2 - x1), np.uint8), 1), [x1 - 1, y1 - 1], 0.5, FRAME)
+        for _, (x1, y1, x2, y2) in instances
+    ]
+    return Result(640, 480, classes, boxes, np.full(len(boxes), 0.9), np.int64([n for n, _ in instances]), masks)
+
+
+def crayfish(x, y=200, tail=90, claw=True):
+    parts = [(0, (x, y - 24, x + 100, y + 24)), (1, (x - tail, y - 20, x, y + 20))]
+    return parts + [(2, (x + 62, y + 24, x + 182, y + 40))] * claw
+
+
+class Script(Source):
+    """Both the source and the predictor."""
+
+    def __init__(self, results):
+        super().__init__("script")
+        self.results, self.card = list(results), card(results[0].classes)
+
+    def read(self):
+        return (Shot(np.zeros((480, 640, 3), np.uint8), number, number / 10) for number in range(len(self.results)))
+
+    def time(self):
+        return 0.0
+
+    def __call__(self, _):
+        if isinstance(answer := self.results.pop(0), Exception):
+            raise answer
+        return answer
+
+
+def streamed(results, **options):
+    script, events = Script(results), []
+    end = Stream(script, script, events.append, **options).run()
+    return [event for event in events if "track" in event], end
+
+
+def test_predict_writes_a_row_per_animal(tmp_path):
+    Image.new("RGB", (640, 480)).save(tmp_path / "=a.png")
+    script = Script([result(PARTS, *crayfish(200), (1, (400, 400, 490, 440)))])
+    script.read = lambda path: path
+    summary = predict_sources(script, [tmp_path / "=a.png"], tmp_path, ["csv", "jsonl", "overlay"], mm_per_pixel=0.5)
+    assert summary["animals"] == {"found": 2, "doubtful": 1, "missing_claws": 1}
+    with (tmp_path / "animals.csv").open(encoding="utf-8-sig") as file:
+        whole, half = csv.DictReader(file)
+    assert [whole[key] for key in ("animal", "unit", "left_claw", "parts")] == ["'=a.png#1", "mm", "missing", "0; 1; 2"]
+    numbers = [float(whole[key]) for key in ("length", "cut_x", "cut_y", "head_x", "tail_x")]
+    assert numbers == pytest.approx([95, 200, 200, 300, 110], abs=1)
+    assert (half["doubts"], half["cut_x"], half["length"]) == ("no cephalothorax", "", "")
+    first = json.loads((tmp_path / "animals.jsonl").read_text().splitlines()[0])
+    assert np.ravel(first["cut"]) == pytest.approx([200, 176, 200, 224], abs=1)
+    red, green, _ = Image.open(tmp_path / "overlays" / "=a.jpg").getpixel((200, 212))
+    assert red > green + 80
+
+
+def test_a_scale_is_refused_where_nothing_is_measured(tmp_path):
+    with pytest.raises(CrayfishError, match="--mm-per-pixel needs"):
+        predict_sources(SimpleNamespace(card=card()), [], tmp_path, ["csv"], mm_per_pixel=1)
+
+
+def test_neighbours_keep_their_tracks_through_misses_and_one_bad_view_decides_nothing():
+    frames = []
+    for step in range(18):
+        x = 100 + 18 * step
+        first = [] if step in (6, 7, 8) else crayfish(x, tail=60 if step == 3 else 90, claw=step % 4 != 0)
+        frames.append(result(PARTS, *first, *crayfish(x + 10, 290, tail=100, claw=False)))
+    frames[4] = result(PARTS, *crayfish(172), *crayfish(182, 290, 100, False), (0, (500, 400, 600, 448)))
+    found, end = streamed([*frames, *[result(PARTS)] * 20], mm_per_pixel=0.5)
+    found.sort(key=lambda each: each["views"])
+    assert [(each["views"], each["right_claw"], round(each["length"])) for each in found] == [
+        (15, "present", 95),
+        (18, "missing", 100),
+    ]
+    assert (end["animals"], end["strays"]) == (2, 1)
+
+
+def test_a_loose_abdomen_is_a_fragment():
+    found, end = streamed([result(PARTS, (1, (x, 100, x + 90, 140))) for x in range(50, 150, 20)])
+    assert ([each["event"] for each in found], end["animals"]) == (["fragment"], 0)
+
+
+@pytest.mark.parametrize(
+    ("views", "answer"),
+    [
+        ([(0, 0), (0.9, 0), (0.3, 0), (0, 0)], ("female", None)),
+        ([(0.3, 0)] * 30, ("undetermined", "weak evidence")),
+        ([(0.9, 0)] * 30 + [(0, 0.8)], ("undetermined", "views disagree")),
+    ],
+)
+def test_the_views_of_a_track_give_one_sex(views, answer):
+    frames = []
+    for step, (female, male) in enumerate(views):
+        view = Animal((20 + 9 * step, 100, 220 + 9 * step, 300), 0.9, female=female, male=male, reason="weak evidence")
+        if max(female, male) > 0.5:
+            view = replace(view, sex="female" if female else "male", confidence=female + male, reason=None)
+        frames.append(replace(result(["cray", "female", "male"]), animals=[view]))
+    (found,), end = streamed(frames)
+    assert ((found["sex"], found["reason"]), end["sex_ratio"][answer[0]]) == (answer, 1)
+
+
+def test_plain_objects_are_measured_and_a_crash_loses_none():
+    frames = [result(["shrimp"], *[(0, (x, 50, x + 80, 54))] * 2) for x in (20, 40, 60)]
+    script, events = Script([*frames, MemoryError()]), []
+    with pytest.raises(MemoryError):
+        Stream(script, script, events.append, mm_per_pixel=0.5).run()
+    *_, animal, end = events
+    assert (animal["label"], end["animals"], end["reason"]) == ("shrimp", 1, "failed")
+    assert (animal["length"], animal["area"]) == pytest.approx((40, 80), rel=0.02)

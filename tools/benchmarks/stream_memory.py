@@ -1,0 +1,79 @@
+"""Whether memory stays flat over a long stream.
+
+    python tools/benchmarks/stream_memory.py demo/best.ckpt [--frames 10000] [--live] [--video] [--replay]
+
+A synthetic conveyor video is repeated to that length and streamed. `--live` plays it as a camera that runs at 200 frames
+a second and drops its connection at the end of each repeat. With `--replay` the network is a stand-in that returns copies
+of the real one's outputs for the first repeat, so that the run is quick; everything else is real. Linux only.
+"""
+
+import argparse
+import itertools
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from crayfish_mm import Predictor
+from crayfish_mm.data.sample.conveyor import FRAME_RATE, draw_conveyor
+from crayfish_mm.inference.stream import Event, Stream, event_log
+from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.results import Result
+from crayfish_mm.runtime.sources import FileSource, LiveSource, Source
+from crayfish_mm.runtime.video import Decoded, VideoWriter, decode_file
+
+
+class Replay:
+    def __init__(self, predictor: Predictor, frames: list[Pixels]) -> None:
+        self.card, self._result = predictor.card, predictor.result
+        self._frame = frame = predictor.frame(*frames[0].shape[1::-1])
+        self._outputs = itertools.cycle([predictor.network(frame.pad(frame.resize(pixels))) for pixels in frames])
+
+    def __call__(self, pixels: Pixels) -> Result:
+        self._frame.pad(self._frame.resize(pixels))
+        return self._result({name: value.copy() for name, value in next(self._outputs).items()}, self._frame)
+
+
+def resident_mb() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def camera(path: Path) -> Decoded:
+    for item in decode_file(path):
+        time.sleep(1 / 200)
+        yield item
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("--frames", type=int, default=10_000, help="to process")
+    for flag in ("--live", "--video", "--replay"):
+        parser.add_argument(flag, action="store_true")
+    args = parser.parse_args()
+    frames, predictor = list(draw_conveyor(12, 1000).frames()), Predictor(args.model)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        path = scratch / "belt.mp4"
+        with VideoWriter(path, FRAME_RATE) as writer:
+            for number in range(len(frames) if args.live else args.frames):
+                writer.write(frames[number % len(frames)], number / FRAME_RATE)
+        source: Source = LiveSource("camera", lambda: camera(path), 5) if args.live else FileSource(path)
+        write, processed = stack.enter_context(event_log(scratch / "log.jsonl")), itertools.count(1)
+
+        def emit(event: Event) -> None:
+            write(event)
+            if event["event"] == "frame" and (count := next(processed)) % (args.frames // 10) == 0:
+                print(f"{count:>7,} frames: {resident_mb():.1f} MB", flush=True)
+                source.stopped = count >= args.frames
+
+        video = stack.enter_context(VideoWriter(scratch / "seen.mp4")) if args.video else None
+        stream = Stream(Replay(predictor, frames) if args.replay else predictor, source, emit, None, video, True)
+        start = time.perf_counter()
+        end = stream.run()
+        print(f"{end}\n{(time.perf_counter() - start) / end['frames'] * 1000:.1f} ms a frame")
+
+
+if __name__ == "__main__":
+    main()
