@@ -151,7 +151,9 @@ def test_help_imports_nothing_heavy():
     assert not {"torch", "numpy", "cv2", "mmengine", "pydantic"} & set(modules)
 
 
-@pytest.mark.parametrize("verb", ["train", "test", "predict", "stream", "info", "demo", "data", "sweep", "report", "heatmap"])
+@pytest.mark.parametrize(
+    "verb", ["train", "test", "predict", "stream", "info", "demo", "data", "sweep", "report", "heatmap"]
+)
 def test_tools_are_twins(verb):
     done = subprocess.run([sys.executable, ROOT / "tools" / f"{verb}.py", "--help"], capture_output=True, text=True)
     assert done.stdout.startswith(f"usage: crayfish {verb}")

@@ -2,9 +2,9 @@
 
     python tools/benchmarks/stream_memory.py demo/best.ckpt [--frames 10000] [--live] [--video] [--replay]
 
-A synthetic conveyor video is repeated to that length and streamed. `--live` plays it as a camera that runs at 200 frames
-a second and drops its connection at the end of each repeat. With `--replay` the network is a stand-in that returns copies
-of the real one's outputs for the first repeat, so that the run is quick; everything else is real. Linux only.
+A synthetic conveyor video is repeated to that length and streamed. `--live` plays it as a camera of up to 200 frames a
+second that drops its connection after each repeat. With `--replay` the network is a stand-in that returns copies of the
+real one's outputs for the first repeat, so that the run is quick; everything else is real. Linux only.
 """
 
 import argparse
