@@ -26,7 +26,7 @@ from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 
 _PARITY_IMAGES = 3
-_CALIBRATION_IMAGES = 128
+_CALIBRATION_IMAGES = 64
 
 
 def export(

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from crayfish_mm.models.heads.mask import ProtoMaskHead
 from crayfish_mm.models.layers.dynamic_conv import DynamicConv
+from crayfish_mm.models.layers.hg import HGStem
 from crayfish_mm.models.layers.upsample import CARAFE
 
 
@@ -37,7 +38,10 @@ class MixedConv(nn.Module):
         gain = norm.weight * (norm.get_buffer("running_var") + norm.eps).rsqrt()
         weight = layer.weight.reshape(layer.experts, self.out_channels, -1) * gain[:, None]
         bias = (layer.bias.view(layer.experts, -1) - norm.get_buffer("running_mean")) * gain + norm.bias
-        self.weight, self.bias = nn.Parameter(weight.flatten(1)), nn.Parameter(bias)
+        self.weight = nn.Parameter(weight.flatten(1))
+        # A bias that came from a matrix product would make OpenVINO copy the map out of channels-last and back.
+        self.bias = nn.Conv2d(layer.experts, self.out_channels, 1, bias=False)
+        self.bias.weight = nn.Parameter(bias.T[..., None, None].contiguous())
 
     def forward(self, x: Tensor) -> Tensor:
         batch, _, height, width = x.shape
@@ -49,7 +53,7 @@ class MixedConv(nn.Module):
         joined = x.reshape(batch, groups, -1).transpose(0, 1).reshape(1, batch * groups * fan, height, width)
         y = _ConvolveWithComputed.apply(joined, weight, kernel, groups)
         y = y.reshape(groups, batch, -1).transpose(0, 1).reshape(batch, self.out_channels, height, width)
-        return functional.silu(y + (mixture @ self.bias).reshape(batch, self.out_channels, 1, 1))
+        return functional.silu(y + self.bias(mixture[..., None, None]))
 
 
 class GatheredCARAFE(nn.Module):
@@ -73,6 +77,24 @@ class GatheredCARAFE(nn.Module):
         return y.transpose(1, 2).reshape(batch, 2 * height, 2 * width, channels).permute(0, 3, 1, 2)
 
 
+class RowStem(nn.Module):
+    """`HGStem`, pooling whole rows at once. Pixel by pixel, its few channels would fill little of a vector."""
+
+    def __init__(self, stem: HGStem) -> None:
+        super().__init__()
+        self.enter, self.narrow, self.widen, self.leave = stem.enter, stem.narrow, stem.widen, stem.leave
+
+    def forward(self, x: Tensor) -> Tensor:
+        right_and_bottom, channels = (0, 1, 0, 1), self.enter.out_channels
+        x = functional.pad(self.enter(x), right_and_bottom)
+        batch, _, height, _ = x.shape
+        rows = x.permute(0, 2, 3, 1).reshape(batch, height, 1, -1)
+        pairs = torch.cat([rows[..., :-channels], rows[..., channels:]], 2).permute(0, 3, 1, 2)
+        pooled = functional.max_pool2d(pairs, 2, stride=1).permute(0, 2, 3, 1).reshape(batch, height - 1, -1, channels)
+        convolved = self.widen(functional.pad(self.narrow(x), right_and_bottom))
+        return self.leave(torch.cat([pooled.permute(0, 3, 1, 2), convolved], 1))
+
+
 class CoarsePrototypes(nn.Module):
     """The prototype branch, computed at the resolution of its input in two fifths of the operations.
 
@@ -81,7 +103,7 @@ class CoarsePrototypes(nn.Module):
     The transposed convolution's bias must stop at the padding, so it is carried by added channels that are constant.
     """
 
-    _ADDED = 16  # One would do, but convolutions work on blocks of channels.
+    _ADDED = 4  # One would do, but INT8 convolutions take channels in fours.
 
     def __init__(self, branch: Any) -> None:
         super().__init__()
@@ -117,6 +139,8 @@ def rewrite(model: nn.Module) -> nn.Module:
                 setattr(parent, name, MixedConv(layer))
             elif type(layer) is CARAFE:
                 setattr(parent, name, GatheredCARAFE(layer))
+            elif type(layer) is HGStem:
+                setattr(parent, name, RowStem(layer))
             elif type(parent) is ProtoMaskHead and name == "prototypes":
                 setattr(parent, name, CoarsePrototypes(layer))
     return model.requires_grad_(False)

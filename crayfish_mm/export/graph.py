@@ -30,6 +30,8 @@ class _Traceable(TorchFunctionMode):
             x, axis, sizes = args
             axis %= x.ndim
             return x.reshape(*x.shape[:axis], *sizes, *x.shape[axis + 1 :])
+        if func is Tensor.topk and len(args) == 2 and not kwargs:  # A narrow input may have fewer cells than queries.
+            return args[0].topk(args[0].shape[-1].clamp(max=args[1]))
         return func(*args, **(kwargs or {}))
 
 

@@ -39,7 +39,15 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
     card = checkpoint.card
     for pixels in pictures:
         frame = checkpoint.frame(pixels.shape[1], pixels.shape[0])
-        both = [model.network(frame.pad(frame.resize(pixels))) for model in (checkpoint, export)]
+        padded = frame.pad(frame.resize(pixels))
+        both = [checkpoint.network(padded)]
+        try:
+            both.append(export.network(padded))
+        except Exception as error:  # ONNX Runtime's exceptions share no other base.
+            raise CrayfishError(
+                f"the export cannot run an input of {padded.shape[1]}x{padded.shape[0]}, so nothing was written; a layer "
+                f"may choose its path by the input's size. The runtime says: {str(error).strip()[-200:]}"
+            ) from error
         for ours, theirs in (both, both[::-1]):
             if not all(np.isfinite(array).all() for array in ours.values()):
                 raise CrayfishError("the model's outputs are not finite, so nothing was written")

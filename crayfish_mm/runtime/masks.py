@@ -61,11 +61,11 @@ class CellMask:
 
     def pieces(self) -> list[Piece]:
         """The level's contour, which is smoother than any tracing of whole pixels."""
-        low, high = self.box[:2], self.box[2:]
+        corner, cell, low, high = np.array([(self.left, self.top), self.cell, self.box[:2], self.box[2:]])
         pieces = []
         for piece in trace(self.excess, 0.0):
-            rings = [np.clip(np.add(ring, (self.left, self.top)) * self.cell, low, high) for ring in piece]
-            has_area = [len(ring) >= 3 and np.ptp(ring, axis=0).all() for ring in rings]
+            rings = [np.minimum(np.maximum((ring + corner) * cell, low), high) for ring in piece]
+            has_area = [len(ring) >= 3 and all((ring != ring[0]).any(axis=0)) for ring in rings]
             if has_area[0]:
                 pieces.append([ring for ring, keep in zip(rings, has_area, strict=True) if keep])
         return list(pieces)

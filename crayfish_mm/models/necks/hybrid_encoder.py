@@ -20,7 +20,8 @@ from crayfish_mm.registry import MODELS, Spec, build
 def position_code(rows: int, columns: int, width: int, device: torch.device) -> Tensor:
     """(cells, width), row by row: sin(r f), cos(r f), sin(c f), cos(c f), for frequencies f from 1 down to 1e-4."""
     frequencies = (torch.arange(width // 4, device=device) * (math.log(1e-4) / (width // 4))).exp()
-    angles = torch.arange(max(rows, columns), device=device)[:, None] * frequencies
+    # The sum, because an export would freeze which side is the longer.
+    angles = torch.arange(rows + columns, device=device)[:, None] * frequencies
     code = torch.cat([angles.sin(), angles.cos()], 1)
     return torch.cat(torch.broadcast_tensors(code[:rows, None], code[None, :columns]), -1).flatten(0, 1)
 
