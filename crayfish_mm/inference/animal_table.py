@@ -8,7 +8,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.data.split.groups import animal_in
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import replacing, write_csv, write_json
 from crayfish_mm.runtime.sexing import Animal, SexRule, combine_views, sex_ratio
@@ -27,6 +26,8 @@ class AnimalTable:
 
     def __init__(self, rule: SexRule, names: Iterable[Path], views: str | None) -> None:
         self.rule = rule
+        if views:
+            from crayfish_mm.data.split.groups import animal_in  # Slow to import.
         try:
             self._subjects = {name: animal_in(name.as_posix(), views) for name in names} if views else {}
         except re.error as error:

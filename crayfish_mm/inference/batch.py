@@ -9,8 +9,6 @@ from typing import Any
 
 from tqdm import tqdm
 
-from crayfish_mm.config import parse
-from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.animal_table import AnimalTable
@@ -67,6 +65,9 @@ def predict_sources(
     """
     labelled: Sequence[Record] = ()
     if len(sources) == 1 and sources[0].suffix.lower() == ".json":
+        from crayfish_mm.config import parse  # The readers are slow to import.
+        from crayfish_mm.data.formats import ReadOptions, read_dataset
+
         options = parse(ReadOptions, predictor.card.config["data"]["read"])
         labelled = read_dataset(sources[0], options, predictor.card.classes).records
         sources = [record.source for record in labelled if isinstance(record.source, Path)]
@@ -113,7 +114,7 @@ def predict_sources(
                 coco.add(image, result)
             if animals:
                 animals.add(image, name, result.animals or ())
-            if has_parts and result.bodies is not None:
+            if has_parts and {"csv", "jsonl"} & {*formats} and result.bodies is not None:
                 bodies = bodies or BodyTable(files, out, formats, mm_per_pixel)
                 bodies.add(image, name, result.bodies)
     if coco:

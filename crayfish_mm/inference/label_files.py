@@ -7,9 +7,6 @@ from typing import Any
 import cv2
 import numpy as np
 
-from crayfish_mm.data.formats.coco import coco_ids
-from crayfish_mm.data.formats.labelme import write_labelme
-from crayfish_mm.data.geometry import rectangle
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.results import Result
@@ -20,6 +17,9 @@ _TOLERANCE = 1 / 1000
 
 def write_prelabels(path: Path, image: Path, result: Result) -> bool:
     """Write LabelMe shapes with few enough points to edit by hand. False, and no change, if the file exists."""
+    from crayfish_mm.data.formats.labelme import write_labelme  # The formats are slow to import.
+    from crayfish_mm.data.geometry import rectangle
+
     tolerance = _TOLERANCE * max(result.width, result.height)
     instances = []
     for label, box, score, pieces in zip(
@@ -41,6 +41,8 @@ class CocoResults:
     """
 
     def __init__(self, classes: Sequence[str], labelled: Sequence[Record] = ()) -> None:
+        from crayfish_mm.data.formats.coco import coco_ids
+
         image_ids, self._category_ids = coco_ids(labelled, classes)
         self._known = {
             record.source.resolve(): number
