@@ -100,7 +100,9 @@ class Views:
         """From the views of the best grade: the sex that they come to together, or else the view of median length
         among those with the commonest verdict. All its measures and places are thus from one frame.
         """
-        top = max(grade for grade, _ in self._kept)
+        # For sexing, a view at the edge that shows the gonad is worth more than a clear one that does not.
+        with_gonad = [grade for (grade, _), kept in self._kept.items() if getattr(kept[-1].seen, "gonad", None)]
+        top = max(with_gonad or [grade for grade, _ in self._kept])
         keys = [key for key in self._kept if key[0] == top]
         views = [view for key in keys for view in self._kept[key]]
         if rule:

@@ -126,6 +126,13 @@ def test_the_views_of_a_track_give_one_sex(views, answer):
     assert ((found["sex"], found["reason"]), end["sex_ratio"][answer[0]]) == (answer, 1)
 
 
+def test_a_gonad_seen_only_at_the_edge_still_decides():
+    seen = Animal((90, 0, 300, 300), 0.9, "male", 0.8, male=0.8, gonad=(190, 140, 210, 160))
+    views = [seen, seen, Animal((90, 20, 300, 300), 0.9, reason="no gonad")]
+    (found,), _ = streamed([replace(result(["cray", "female", "male"]), animals=[view]) for view in views])
+    assert (found["sex"], found["doubts"]) == ("male", ["at the edge"])
+
+
 def test_plain_objects_are_measured_and_a_crash_loses_none():
     frames = [result(["shrimp"], *[(0, (x, 50, x + 80, 54))] * 2) for x in (20, 40, 60)]
     script, events = Script([*frames, MemoryError()]), []

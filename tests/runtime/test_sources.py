@@ -1,8 +1,10 @@
 """Files, mock cameras, and an RTSP camera on loopback that ends, stalls and garbles."""
 
+import http.server
 import itertools
 import threading
 import time
+from contextlib import suppress
 
 import av
 import cv2
@@ -11,7 +13,7 @@ import pytest
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.sources import LiveSource, Shot, open_source, without_secrets
-from crayfish_mm.runtime.video import Fault
+from crayfish_mm.runtime.video import Fault, VideoWriter
 from tests.streams import PASSWORD, picture, rtsp_camera, write_video
 
 
@@ -134,6 +136,51 @@ def test_an_rtsp_camera_fails_and_comes_back(act, capfd):
     assert [kind for kind, _ in seen] == [Shot, Fault, Shot]
     assert left_of_block(seen[2][1]) == 60
     assert PASSWORD not in seen[1][1].message + source.name + "".join(capfd.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("content", "messages"),
+    [("pictures", ("the stream ended",)), ("garbage", ("Invalid data", "End of file")), ("film", ("a recording",))],
+)
+def test_an_http_camera(content, messages, tmp_path):
+    jpeg = cv2.imencode(".jpg", picture(60)[..., ::-1])[1].tobytes()
+    body = {
+        "pictures": b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%b\r\n" % (len(jpeg), jpeg) * 20,
+        "garbage": np.random.default_rng(0).bytes(50_000),
+        "film": write_video(tmp_path / "a.mkv", range(20)).read_bytes(),
+    }[content]
+
+    class Camera(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(body)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Camera) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        *shots, fault = open_source(f"http://127.0.0.1:{server.server_port}/video", retries=0).read()
+    assert any(message in fault.message for message in messages), fault
+    assert {left_of_block(shot) for shot in shots} == ({60} if content == "pictures" else set())
+
+
+def test_a_phone_video_is_turned_upright(tmp_path):
+    with av.open(tmp_path / "a.mp4", "w") as file:
+        stream = file.add_stream("mpeg4", 10, width=160, height=96)
+        stream.set_display_rotation(-90)
+        file.mux([*stream.encode(av.VideoFrame.from_ndarray(picture(0), format="rgb24")), *stream.encode(None)])
+    (shot,) = open_source(str(tmp_path / "a.mp4")).read()
+    upright = cv2.VideoCapture(str(tmp_path / "a.mp4")).read()[1][..., ::-1]
+    assert shot.pixels.shape == (160, 96, 3)
+    assert np.abs(shot.pixels.astype(int) - upright).mean() < 2
+
+
+def test_a_written_video_survives_odd_and_changing_sizes(tmp_path):
+    with VideoWriter(tmp_path / "a.mp4") as video:
+        for pixels in (picture(0)[:95, :159], picture(0)[::2, ::2], picture(0)):
+            video.write(pixels, 0.0)
+    assert [shot.pixels.shape for shot in open_source(str(tmp_path / "a.mp4")).read()] == [(96, 160, 3)] * 3
 
 
 def test_stopping_ends_the_wait_for_a_silent_camera():
