@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from crayfish_mm.config import override
 from crayfish_mm.data.examples import PlainImages
@@ -20,7 +20,7 @@ from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.models.detectors.mmdet import MMDetector
 from crayfish_mm.models.detectors.yolo import YOLODetector
 from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.exported import FORMATS, is_export
+from crayfish_mm.runtime.exported import FORMATS, ExportedNetwork, is_export
 from crayfish_mm.runtime.images import read_image
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
@@ -71,20 +71,27 @@ def export(
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
         trial = Path(scratch) / f"model{out.suffix.lower()}"
         write_model(model, card, trial)
-        parity = check_parity(reference, Predictor(trial, precision="float32"), list(non_square(pictures, size)))
+        parity = check_parity(reference, _on_trial(trial, "float32"), list(non_square(pictures, size)))
         report["parity"] = {**parity, "images": "real" if real else "synthetic"}
         if int8:
             from crayfish_mm.export.quantise import float_nodes, quantise
 
             images = PlainImages(spread(train, _CALIBRATION_IMAGES), size, card.resize)
             model = quantise(model, float_nodes(graph.graph), [images[index][1] for index in range(len(images))])
-            write_model(model, replace(card, export=facts | {"int8": True, "bf16": False}), trial)
-            change = _change(reference, Predictor(trial), val, settings.max_det, max_drop)
+            write_model(model, replace(card, export=facts | {"int8": True}), trial)
+            change = _change(reference, _on_trial(trial, "auto"), val, settings.max_det, max_drop)
             report["int8"] = {"calibration_images": len(images), "val_images": len(val), "scores": change}
         targets = [out] if kind == "onnx" else [out.with_suffix(".bin"), out]
         for target in targets:
             trial.with_suffix(target.suffix.lower()).replace(target)
     return report | {"files": [str(target) for target in targets]}
+
+
+def _on_trial(path: Path, precision: str) -> Predictor:
+    """What is compiled for a trial would only fill the cache."""
+    predictor = Predictor(path, precision=precision)
+    cast(ExportedNetwork, predictor.network).cache = None
+    return predictor
 
 
 def _images(card: ModelCard, settings: Settings, data: str | None, needed: bool) -> tuple[list[Record], list[Record]]:

@@ -1,14 +1,18 @@
 """Layers rewritten into equal forms that ONNX Runtime and OpenVINO run fast, at any batch size."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crayfish_mm.models.heads.box import YOLOBoxHead
 from crayfish_mm.models.heads.mask import ProtoMaskHead
+from crayfish_mm.models.heads.points import per_point, point_grid
 from crayfish_mm.models.layers.dynamic_conv import DynamicConv
 from crayfish_mm.models.layers.hg import HGStem
+from crayfish_mm.models.layers.transformer import as_tokens
 from crayfish_mm.models.layers.upsample import CARAFE
 
 
@@ -130,6 +134,29 @@ class CoarsePrototypes(nn.Module):
         return y.reshape(batch, 2 * height + 2, 2 * width + 2, self.channels)[:, 1:-1, 1:-1].permute(0, 3, 1, 2)
 
 
+class SummedBoxHead(nn.Module):
+    """`YOLOBoxHead`, with each side's softmax and expectation as the ratio of two sums that one product gives."""
+
+    _MOST = 80.0  # Logits stay far within this, and its exponential times 16 bins stays finite.
+
+    def __init__(self, head: Any) -> None:
+        super().__init__()
+        self.classes, self.sides, self.strides, self.scores = head.classes, head.sides, head.strides, head.scores
+        bins = torch.arange(head.sides[0][-1].out_channels // 4, dtype=torch.float32)[:, None]
+        signed = torch.block_diag(-bins, -bins, bins, bins)
+        self.sums = nn.Parameter(torch.cat([signed, torch.block_diag(*[torch.ones_like(bins)] * 4)], 1))
+
+    def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Class logits, and (batch, points, 4) offsets from each point to its box's edges, in cells."""
+        odds = (branch(x).clamp(-self._MOST, self._MOST).exp() for branch, x in zip(self.sides, maps, strict=True))
+        sums = torch.cat([as_tokens(level) @ self.sums for level in odds], 1)
+        return per_point(self.classes, maps), sums[..., :4] / sums[..., 4:]
+
+    def boxes(self, offsets: Tensor, input_shape: Sequence[int]) -> Tensor:
+        centres, strides = point_grid(input_shape[0], input_shape[1], self.strides, offsets.device)
+        return centres.repeat(1, 2) + offsets * strides
+
+
 @torch.no_grad()
 def rewrite(model: nn.Module) -> nn.Module:
     """Change a deployed model in place. Subclasses may compute something else, so they are left as they are."""
@@ -141,6 +168,8 @@ def rewrite(model: nn.Module) -> nn.Module:
                 setattr(parent, name, GatheredCARAFE(layer))
             elif type(layer) is HGStem:
                 setattr(parent, name, RowStem(layer))
+            elif type(layer) is YOLOBoxHead:
+                setattr(parent, name, SummedBoxHead(layer))
             elif type(parent) is ProtoMaskHead and name == "prototypes":
                 setattr(parent, name, CoarsePrototypes(layer))
     return model.requires_grad_(False)

@@ -45,8 +45,8 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
             both.append(export.network(padded))
         except Exception as error:  # ONNX Runtime's exceptions share no other base.
             raise CrayfishError(
-                f"the export cannot run an input of {padded.shape[1]}x{padded.shape[0]}, so nothing was written; a layer "
-                f"may choose its path by the input's size. The runtime says: {str(error).strip()[-200:]}"
+                f"the export cannot run an input of {padded.shape[1]}x{padded.shape[0]}, so nothing was written; "
+                f"a layer may choose its path by the input's size. The runtime says: {str(error).strip()[-200:]}"
             ) from error
         for ours, theirs in (both, both[::-1]):
             if not all(np.isfinite(array).all() for array in ours.values()):

@@ -10,6 +10,7 @@ from crayfish_mm.runtime.exported import keep_offline
 from crayfish_mm.runtime.images import Pixels
 
 keep_offline()
+logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it warn of finding no CUDA.
 import nncf  # noqa: E402
 
 # The operators that NNCF may put a quantiser before and lose nothing by, since they only move or pick values.

@@ -27,12 +27,13 @@ def keep_offline() -> None:
 
 
 class ExportedNetwork:
-    """`files` are all that must be copied to move the model."""
+    """`files` are all that must be copied to move the model. `cache` is where to keep it compiled, if anywhere."""
 
     card: ModelCard
     has_masks: bool
     description: str
     files: list[Path]
+    cache: Path | None = None
 
     def __call__(self, pixels: Pixels) -> Outputs:
         raise NotImplementedError

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.exported import CARD_KEY, ExportedNetwork, keep_offline, read_card
 from crayfish_mm.runtime.files import cache_folder
@@ -61,11 +63,10 @@ class OpenVinoBackend(ExportedNetwork):
         }
         with suppress(OSError):  # A read-only cache only costs time.
             (cache := cache_folder("openvino")).mkdir(parents=True, exist_ok=True)
-            if os.access(cache, os.W_OK):
-                self._settings["CACHE_DIR"] = str(cache)
+            self.cache = cache if os.access(cache, os.W_OK) else None
         self._requests: dict[tuple[int, ...], Any] = {}
         self._busy = threading.Lock()
-        numbers = "INT8" if self.card.export["int8"] else "bfloat16" if half else "float32"
+        numbers = ("INT8 and " if self.card.export["int8"] else "") + ("bfloat16" if half else "float32")
         self.description = f"CPU, {threads} threads, OpenVINO {openvino.__version__.partition('-')[0]}, {numbers}"
 
     def __call__(self, pixels: Pixels) -> Outputs:
@@ -74,8 +75,16 @@ class OpenVinoBackend(ExportedNetwork):
             if shape not in self._requests:
                 model = self._model.clone()
                 model.reshape([1, *shape])
-                self._requests[shape] = self._core.compile_model(model, "CPU", self._settings).create_infer_request()
-            arrays = self._requests[shape].infer(pixels[None]).to_tuple()
+                settings = self._settings | {"CACHE_DIR": str(self.cache or "")}
+                self._requests[shape] = self._core.compile_model(model, "CPU", settings).create_infer_request()
+            request = self._requests[shape]
+            if shape == _ANY_SHAPE:
+                arrays = request.infer(pixels[None]).to_tuple()
+            else:  # The network writes straight into new arrays, which saves copying them.
+                arrays = [np.empty(tensor.shape, np.float32) for tensor in request.output_tensors]
+                for index, array in enumerate(arrays):
+                    request.set_output_tensor(index, openvino.Tensor(array, shared_memory=True))
+                request.infer(pixels[None], share_outputs=True)
         return {name: array[0] for name, array in zip(self._names, arrays, strict=True)}
 
     def _stored(self, key: str) -> str | None:

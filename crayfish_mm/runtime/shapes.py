@@ -4,6 +4,7 @@ Coordinates are continuous (x, y): pixel (i, j) covers [i, i + 1) x [j, j + 1).
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, TypeAlias, TypedDict
 
 import contourpy
@@ -16,6 +17,15 @@ Ring: TypeAlias = NDArray[np.floating]
 
 Piece: TypeAlias = Sequence[Ring]
 """One connected region: its outer ring, then a ring for each hole."""
+
+_NOTHING_HIDDEN: Any = None
+_TRACING: dict[str, Any] = {
+    "corner_mask": True,
+    "line_type": contourpy.LineType.Separate,
+    "fill_type": contourpy.FillType.OuterOffset,
+    "quad_as_tri": False,
+    "z_interp": contourpy.ZInterp.Linear,
+}
 
 
 class Rle(TypedDict):
@@ -53,8 +63,13 @@ def trace(field: NDArray[np.floating], level: float) -> list[Piece]:
 
     The border is repeated outwards, so a region that touches it ends half a pixel beyond the field.
     """
-    generator = contourpy.contour_generator(z=np.pad(field, 1, mode="edge"), fill_type="OuterOffset")
-    filled: Any = generator.filled(level, np.inf)
+    # For a mask's few cells, `np.pad` and `contourpy.contour_generator`'s checks would take longer than the tracing.
+    x, y, z = np.empty((3, field.shape[0] + 2, field.shape[1] + 2))
+    x[:], y[:], z[1:-1, 1:-1] = np.arange(-0.5, z.shape[1] - 1), np.arange(-0.5, len(z) - 1)[:, None], field
+    z[0], z[-1] = z[1], z[-2]
+    z[:, 0], z[:, -1] = z[:, 1], z[:, -2]
+    filled: Any = contourpy.SerialContourGenerator(x, y, z, _NOTHING_HIDDEN, **_TRACING).filled(level, np.inf)
     return [
-        [ring[:-1] - 0.5 for ring in np.split(vertices, starts[1:-1])] for vertices, starts in zip(*filled, strict=True)
+        [vertices[start : end - 1] for start, end in pairwise(starts.tolist())]
+        for vertices, starts in zip(*filled, strict=True)
     ]

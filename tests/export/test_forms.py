@@ -7,13 +7,16 @@ import torch
 from mmcv.cnn import ConvModule, fuse_conv_bn
 from torch import nn
 
+from crayfish_mm.config import load_config
 from crayfish_mm.export.forms import rewrite
 from crayfish_mm.models.heads.mask import ProtoMaskHead
 from crayfish_mm.models.layers.dynamic_conv import DynamicConv
 from crayfish_mm.models.layers.hg import HGStem
 from crayfish_mm.models.layers.upsample import CARAFE
 from crayfish_mm.models.scale import scale_named
+from crayfish_mm.registry import MODELS, build
 from tests.export.models import enliven
+from tests.toys import DHBC
 
 
 class Prototypes(nn.Module):
@@ -25,7 +28,17 @@ class Prototypes(nn.Module):
         return self.head([x])[1]
 
 
+class Boxes(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = build(MODELS, load_config(DHBC)["model"]["box_head"], num_classes=2, in_channels=[16], strides=[8])
+
+    def forward(self, x):
+        return self.head.boxes(self.head([x])[1], [8 * side for side in x.shape[2:]])
+
+
 LAYERS = {
+    "boxes": (16, Boxes),
     "grouped": (16, lambda: DynamicConv(16, 24, 3, groups=2, router=4)),
     "pointwise": (16, lambda: DynamicConv(16, 8, 1, groups=1, router=4)),
     "carafe": (16, lambda: CARAFE(16)),

@@ -22,6 +22,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -161,8 +162,13 @@ def compare(args: argparse.Namespace) -> None:
         print(f"{case:28}{ours:10.1f}" + "".join(f"{each:10.1f}{each / ours:9.2f}x" for each in peer))
     for title, key in (("peak memory, MB", "peak_mb"), ("instances", "instances"), ("mean box, pixels", "box_area")):
         print(f"{title:28}" + "".join(f"{side[key]:10,.0f}" for side in rounds[-1]))
-    command = [sys.executable, "-c", FIRST_RESULT, args.model, args.scratch / "photo.jpg"]
-    print(f"{'process start to result':28}{median_ms(lambda: subprocess.run(command, check=True), 0):10.1f}")
+    files = [args.model, args.scratch / "photo.jpg"]
+    for title, arguments in (
+        ("process: Predictor, 1 image", ["-c", FIRST_RESULT, *files]),
+        ("process: predict, 1 image", ["-m", "crayfish_mm", "predict", *files, "--out", args.scratch / "out"]),
+    ):
+        whole = partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+        print(f"{title:28}{median_ms(whole, 0):10.1f}")
 
 
 def main() -> None:
