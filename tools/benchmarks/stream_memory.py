@@ -9,7 +9,7 @@ real one's outputs for the first repeat, so that the run is quick; everything el
 
 import argparse
 import itertools
-import os
+import re
 import tempfile
 import time
 from contextlib import ExitStack
@@ -35,8 +35,11 @@ class Replay:
         return self._result({name: value.copy() for name, value in next(self._outputs).items()}, self._frame)
 
 
-def resident_mb() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+def memory() -> str:
+    """Resident memory includes libraries' pages, which the system may take back and so hide a leak."""
+    status = Path("/proc/self/status").read_text()
+    mb = {name: int(size) * 1024 / 1e6 for name, size in re.findall(r"(\w+):\s+(\d+) kB", status)}
+    return f"{mb['VmRSS']:.1f} MB resident, {mb['RssAnon'] + mb['VmSwap']:.1f} MB allocated"
 
 
 def camera(path: Path) -> Decoded:
@@ -65,7 +68,7 @@ def main() -> None:
         def emit(event: Event) -> None:
             write(event)
             if event["event"] == "frame" and (count := next(processed)) % (args.frames // 10) == 0:
-                print(f"{count:>7,} frames: {resident_mb():.1f} MB", flush=True)
+                print(f"{count:>7,} frames: {memory()}", flush=True)
                 source.stopped = count >= args.frames
 
         video = stack.enter_context(VideoWriter(scratch / "seen.mp4")) if args.video else None
