@@ -7,14 +7,16 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+from pycocotools import mask as coco_mask
 
 from crayfish_mm.runtime.bodies import Body, at_edge
 from crayfish_mm.runtime.parts import Part
 from crayfish_mm.runtime.results import Result
 from crayfish_mm.runtime.sexing import Animal, Box, SexRule, combine_views, distinct_boxes
+from crayfish_mm.runtime.shapes import Rle
 
 _KEPT = 9
-_SAME_OBJECT = 0.8
+_SAME_BOX, _SAME_MASK = 0.8, 0.5  # IoU. Neighbours' boxes may overlap a lot, but their masks hardly do.
 
 
 @dataclass(frozen=True)
@@ -138,10 +140,15 @@ def _telling(seen: Body | Animal | Thing) -> float:
 
 
 def _things(result: Result) -> list[Thing]:
-    """One for each object: of boxes that nearly coincide, as a DETR's or two classes' may, the best."""
+    """One for each object: of instances whose boxes or masks nearly coincide, the best."""
     things = []
+    taken: list[Rle] = []
     boxes = result.boxes.astype(float)
-    for index in distinct_boxes(boxes, _SAME_OBJECT).tolist():
+    for index in distinct_boxes(boxes, _SAME_BOX).tolist():
+        if rle := result.rles[index]:
+            if taken and coco_mask.iou([rle], taken, [0] * len(taken)).max() > _SAME_MASK:
+                continue
+            taken.append(rle)
         part = Part.of(index, result.pieces[index])
         measures = (part.length, part.area) if part else (None, None)
         things.append(Thing(tuple(boxes[index].tolist()), float(result.scores[index]), result.labels[index], *measures))

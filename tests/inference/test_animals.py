@@ -134,7 +134,7 @@ def test_a_gonad_seen_only_at_the_edge_still_decides():
 
 
 def test_plain_objects_are_measured_and_a_crash_loses_none():
-    frames = [result(["shrimp"], *[(0, (x, 50, x + 80, 54))] * 2) for x in (20, 40, 60)]
+    frames = [result(["shrimp"], (0, (x, 50, x + 80, 54)), (0, (x, 50, x + 52, 54))) for x in (20, 40, 60)]
     script, events = Script([*frames, MemoryError()]), []
     with pytest.raises(MemoryError):
         Stream(script, script, events.append, mm_per_pixel=0.5).run()
