@@ -4,17 +4,32 @@ import argparse
 import io
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from importlib import import_module
+from typing import NoReturn
 
 from crayfish_mm import __version__
 from crayfish_mm.errors import CrayfishError, suggest
 
 # Each module has `add_to(commands)`, which adds its parser with a default `run(args)`. `run` prints for people, and
 # returns the document that `--json` prints instead.
-_COMMANDS = ("demo", "train", "test", "predict", "stream", "export", "bench", "info", "sweep", "report", "heatmap", "data")
+_COMMANDS = (
+    "demo",
+    "train",
+    "test",
+    "predict",
+    "stream",
+    "export",
+    "bench",
+    "info",
+    "sweep",
+    "report",
+    "heatmap",
+    "data",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             document = args.run(args)
     except (CrayfishError, OSError) as error:
-        print(f"crayfish: error: {error}", file=sys.stderr)
+        print(_without_credentials(f"crayfish: error: {error}"), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130
@@ -37,8 +52,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+class _Parser(argparse.ArgumentParser):
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        super().exit(status, message and _without_credentials(message))
+
+
+def _without_credentials(message: str) -> str:
+    """A camera's address in the wrong place is quoted back, as text or as a path, and service logs keep errors."""
+    return re.sub(r"(?<=\w\w):/+\S*@\S*", "://...", message)
+
+
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="crayfish", description="Segment crayfish parts and sex crayfish.")
+    parser = _Parser(prog="crayfish", description="Segment crayfish parts and sex crayfish.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:

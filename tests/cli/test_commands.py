@@ -157,3 +157,13 @@ def test_help_imports_nothing_heavy():
 def test_tools_are_twins(verb):
     done = subprocess.run([sys.executable, ROOT / "tools" / f"{verb}.py", "--help"], capture_output=True, text=True)
     assert done.stdout.startswith(f"usage: crayfish {verb}")
+
+
+@pytest.mark.parametrize("arguments", ["stream m.xml 0 --source={}", "stream m.xml 0 --timeout {}", "stream {} m.xml"])
+def test_a_misplaced_address_keeps_its_password(arguments, capsys):
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main(arguments.format("rtsp://admin:hunter2@127.0.0.1/live").split()))
+    message = capsys.readouterr().err
+    assert stop.value.code == 2
+    assert "rtsp://..." in message
+    assert "hunter2" not in message
