@@ -35,7 +35,7 @@ def non_square(pictures: Iterable[Pixels], img_size: int) -> Iterator[Pixels]:
 
 def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pixels]) -> dict[str, float]:
     """The largest differences, keyed as `LIMITS`, over each model's best instances. Raises if any is over its limit."""
-    worst = np.zeros(len(LIMITS))
+    worst: np.ndarray = np.zeros(len(LIMITS))
     card = checkpoint.card
     for pixels in pictures:
         frame = checkpoint.frame(pixels.shape[1], pixels.shape[0])

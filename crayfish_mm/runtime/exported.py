@@ -7,6 +7,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.card import ModelCard
@@ -34,6 +35,7 @@ class ExportedNetwork:
     description: str
     files: list[Path]
     cache: Path | None = None
+    device: Any = "cpu"
 
     def __call__(self, pixels: Pixels) -> Outputs:
         raise NotImplementedError
