@@ -16,6 +16,8 @@ import nncf  # noqa: E402
 # The operators that NNCF may put a quantiser before and lose nothing by, since they only move or pick values.
 _MOVES = {"Concat", "MaxPool", "Pad", "Slice", "Split", "Resize", "Reshape", "Transpose", "Identity", "Constant"}
 _ACTIVATIONS = {"Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Mul"}
+_RUNTIME_DOMAIN = "com.microsoft"
+_NO_ACTIVATION: dict[str, Any] = {"activation": "LeakyRelu", "activation_params": [1.0]}
 
 
 def float_nodes(graph: onnx.GraphProto) -> list[str]:
@@ -41,10 +43,31 @@ def quantise(model: Any, keep_float: Sequence[str], inputs: Sequence[Pixels]) ->
     """`model` is ONNX or OpenVINO, which keeps ONNX's names but splits a linear layer's node in two."""
     is_onnx = isinstance(model, onnx.ModelProto)
     nncf.set_log_level(logging.ERROR)
-    return nncf.quantize(
-        model,
+    quantised = nncf.quantize(
+        _hidden(model, keep_float) if is_onnx else model,
         nncf.Dataset(inputs, lambda pixels: {"images": pixels[None]}),
         preset=nncf.QuantizationPreset.MIXED,  # SiLU's range is lopsided.
         subset_size=len(inputs),
         ignored_scope=nncf.IgnoredScope(list(keep_float), types=[] if is_onnx else ["MatMul"], validate=False),
     )
+    return _restored(quantised) if is_onnx else quantised
+
+
+def _hidden(model: onnx.ModelProto, keep_float: Sequence[str]) -> onnx.ModelProto:
+    """NNCF fails on an ONNX convolution with a computed kernel, so each poses as an equal operator that it ignores."""
+    model = onnx.shape_inference.infer_shapes(model)
+    model.opset_import.append(onnx.helper.make_opsetid(_RUNTIME_DOMAIN, 1))
+    for node in model.graph.node:
+        if node.op_type == "Conv" and node.name in keep_float:
+            node.op_type, node.domain = "FusedConv", _RUNTIME_DOMAIN
+            node.attribute.extend(onnx.helper.make_attribute(*pair) for pair in _NO_ACTIVATION.items())
+    return model
+
+
+def _restored(model: onnx.ModelProto) -> onnx.ModelProto:
+    for node in model.graph.node:
+        if node.domain == _RUNTIME_DOMAIN:
+            node.op_type, node.domain = "Conv", ""
+            del node.attribute[-len(_NO_ACTIVATION) :]
+    model.opset_import.remove(onnx.helper.make_opsetid(_RUNTIME_DOMAIN, 1))
+    return model
