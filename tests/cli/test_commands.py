@@ -159,7 +159,7 @@ def test_tools_are_twins(verb):
     assert done.stdout.startswith(f"usage: crayfish {verb}")
 
 
-@pytest.mark.parametrize("arguments", ["stream m.xml 0 --source={}", "stream m.xml 0 --timeout {}", "stream {} m.xml"])
+@pytest.mark.parametrize("arguments", ["stream m.xml 0 --source={}", "stream m.xml 0 --timeout {}", "info {}"])
 def test_a_misplaced_address_keeps_its_password(arguments, capsys):
     with pytest.raises(SystemExit) as stop:
         sys.exit(main(arguments.format("rtsp://admin:hunter2@127.0.0.1/live").split()))
