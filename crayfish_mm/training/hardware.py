@@ -1,13 +1,13 @@
 """What the machine is good at."""
 
 import ctypes
-import os
 import platform
 from functools import cache
 
 import torch
 
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.machine import usable_cores
 
 
 @cache
@@ -31,10 +31,6 @@ def pick_device(name: str = "auto") -> torch.device:
 
 def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def loader_workers(device_type: str, processes: int) -> int:
