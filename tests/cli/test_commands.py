@@ -120,7 +120,7 @@ def test_info(toy_run, command):
         (f"train {DHBC} --data toys --devices 3 --batch-size 8", "among 3 devices"),
         (f"train {DHBC} --data broken", "003.jpg"),
         (f"train {DHBC} --data toys --load-from toys/000.jpg", "not a crayfish_mm checkpoint"),
-        ("test toys/000.json", "not a crayfish_mm checkpoint"),
+        ("test toys/000.jpg", "not a crayfish_mm checkpoint"),
         ("test run/best.ckpt --data renamed", "Did you mean 'disc'"),
         ("test configs/yolo/yolo11n_seg.py run/best.ckpt", "do not fit"),
         ("predict run toys", "best.ckpt?"),

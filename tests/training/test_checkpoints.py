@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from dataclasses import replace
@@ -9,7 +10,9 @@ import torch
 from crayfish_mm.config import load_config
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.settings import Settings
 from tests.toys import DHBC, as_options, quick, write_toys
 
 
@@ -70,3 +73,13 @@ def test_a_background_row_is_kept(toy_run, tmp_path):
     detector = build_detector(config["model"], 1)
     Checkpoint(tmp_path, card, weights).load_into(detector, ["disc"])
     assert detector.state_dict()[name][:, 0].tolist() == [2, 9]
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).with_name("stored").glob("*.json")), ids=lambda path: path.stem)
+def test_released_checkpoints_still_fit(path):
+    """Each file has a real checkpoint's card, and a digest of its tensors' shapes by name. Never edit one."""
+    stored = json.loads(path.read_text())
+    card = ModelCard.from_dict(stored["crayfish"], path)
+    weights = build_detector(Settings.of(card.config).model, len(card.classes)).state_dict()
+    layout = sorted((name, list(tensor.shape)) for name, tensor in weights.items())
+    assert hashlib.sha256(json.dumps(layout).encode()).hexdigest() == stored["layout"]
