@@ -47,7 +47,7 @@ class SexRule:
     female: str = "female"
     male: str = "male"
     animal_score: float = 0.5
-    gonad_score: float = 0.5
+    gonad_score: float = 0.4
     conflict: float = 0.6
     duplicate_iou: float = 0.6
     max_offset: float = 0.85
@@ -69,8 +69,8 @@ class SexRule:
     def for_model(cls, classes: Sequence[str], threshold: float, settings: Mapping[str, Any]) -> "SexRule | None":
         """The rule for a model, or None if it does not sex animals. `settings` is the config's `sexing`.
 
-        A poor model's best `threshold` is low, and that must not turn weak evidence into answers. A good model's is
-        high, and that must not drop animals from the count.
+        The model's `threshold` can only lower the bar for animals. It has no say about gonads: a poor model's is low,
+        which would turn weak evidence into answers, and a good model's is needlessly high.
         """
         usual = cls.for_classes(classes)
         if not usual and not settings:
@@ -78,7 +78,7 @@ class SexRule:
         known = [field.name for field in fields(cls)]
         for key in settings.keys() - known:
             raise CrayfishError(f"config.sexing: unknown key {key!r}. {suggest(key, known)}")
-        scores = {"animal_score": min(threshold, cls.animal_score), "gonad_score": max(threshold, cls.gonad_score)}
+        scores = {"animal_score": min(threshold, cls.animal_score)}
         rule = replace(usual or cls(), **{**scores, **settings})
         for name in {rule.animal, rule.female, rule.male} - set(classes):
             raise CrayfishError(f"config.sexing: the data has no class {name!r}. {suggest(str(name), classes)}")

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.sexing import Animal, SexRule, combine_views, sex_animals, sex_ratio
 
-RULE = SexRule()
+RULE = SexRule(gonad_score=0.5)
 
 
 def body(x, score=0.9):

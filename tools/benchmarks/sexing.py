@@ -1,6 +1,6 @@
 """How well a model trained on `sample-sex` sexes synthetic animals that it has never seen, and whether it abstains.
 
-    crayfish train configs/scm_detr/scm_detr_r18.py --data sample-sex --img-size 320 --epochs 20
+    crayfish train configs/scm_detr/scm_detr_r18.py --data sample-sex --img-size 320 --epochs 16
     python tools/benchmarks/sexing.py work_dirs/scm_detr_r18/best.ckpt
 
 The same pictures are drawn twice, the second time without gonads.
@@ -21,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--images", type=int, default=200)
-    parser.add_argument("--seed", type=int, default=1000, help="`sample-sex` itself is seed 0")
+    parser.add_argument("--seed", type=int, default=3000, help="`sample-sex` itself is seed 0")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         shown, bare = (
