@@ -97,6 +97,10 @@ def test_losses_and_predictions_are_mmdetections(name):
     spec = mmdetections_config(ORIGINALS[name])
     detector = build_detector(model(name, {"data_preprocessor": spec["data_preprocessor"]}), 80)
     network = original(name, spec, detector)
+    # With BN statistics from this batch the scores spread out. Left tied, rounding would choose which boxes are kept.
+    for part in (*detector.modules(), *network.modules()):
+        if isinstance(part, torch.nn.modules.batchnorm._BatchNorm):
+            part.momentum = 1.0
     images = torch.randint(256, (2, 3, 96, 128), dtype=torch.uint8)
     samples, triangle = labelled(images)
 
