@@ -48,6 +48,10 @@ class AugmentedImages:
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
         self.mask_stride = mask_stride
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+        # A class with no outline at all would otherwise give masks of noise.
+        self.filled = set(classes) - {
+            each.label for record in images.records for each in record.instances if each.outlined
+        }
         transforms = [build(TRANSFORMS, spec, classes=classes) for spec in augment]
         self.geometry = [each for each in transforms if not isinstance(each, PixelTransform)]
         self.colour = [each for each in transforms if isinstance(each, PixelTransform)]
@@ -69,7 +73,7 @@ class AugmentedImages:
         for change in self.colour:
             if rng.random() < change.prob:
                 pixels = change.apply(pixels, rng)
-        return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride)
+        return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride, self.filled)
 
     def _layer(self, index: int) -> Layer:
         record, frame, size = self.images.records[index], self.images.frames[index], self.images.size

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crayfish_mm.models.heads.box import YOLOBoxHead
+from crayfish_mm.models.heads.box import BINS, LeanBoxHead, YOLOBoxHead
 from crayfish_mm.models.heads.mask import ProtoMaskHead
 from crayfish_mm.models.heads.points import per_point, point_grid
 from crayfish_mm.models.layers.dynamic_conv import DynamicConv
@@ -135,19 +135,20 @@ class CoarsePrototypes(nn.Module):
 
 
 class SummedBoxHead(nn.Module):
-    """`YOLOBoxHead`, with each side's softmax and expectation as the ratio of two sums that one product gives."""
+    """A `SideHead`, with each side's softmax and expectation as the ratio of two sums that one product gives."""
 
     _MOST = 80.0  # Logits stay far within this, and its exponential times 16 bins stays finite.
 
     def __init__(self, head: Any) -> None:
         super().__init__()
         self.classes, self.sides, self.strides, self.scores = head.classes, head.sides, head.strides, head.scores
-        bins = torch.arange(head.sides[0][-1].out_channels // 4, dtype=torch.float32)[:, None]
+        bins = torch.arange(BINS, dtype=torch.float32)[:, None]
         signed = torch.block_diag(-bins, -bins, bins, bins)
         self.sums = nn.Parameter(torch.cat([signed, torch.block_diag(*[torch.ones_like(bins)] * 4)], 1))
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Class logits, and (batch, points, 4) offsets from each point to its box's edges, in cells."""
+        maps = maps[-len(self.sides) :]
         odds = (branch(x).clamp(-self._MOST, self._MOST).exp() for branch, x in zip(self.sides, maps, strict=True))
         sums = torch.cat([as_tokens(level) @ self.sums for level in odds], 1)
         return per_point(self.classes, maps), sums[..., :4] / sums[..., 4:]
@@ -168,7 +169,7 @@ def rewrite(model: nn.Module) -> nn.Module:
                 setattr(parent, name, GatheredCARAFE(layer))
             elif type(layer) is HGStem:
                 setattr(parent, name, RowStem(layer))
-            elif type(layer) is YOLOBoxHead:
+            elif type(layer) in (YOLOBoxHead, LeanBoxHead):
                 setattr(parent, name, SummedBoxHead(layer))
             elif type(parent) is ProtoMaskHead and name == "prototypes":
                 setattr(parent, name, CoarsePrototypes(layer))

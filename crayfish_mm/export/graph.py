@@ -53,7 +53,7 @@ def trace(detector: Detector, img_size: int) -> onnx.ModelProto:
     network = _FromPixels(rewrite(detector.deploy())).eval()
     example = torch.zeros(1, *Frame.fit(1, 1, img_size, detector.resize).input_shape, 3, dtype=torch.uint8)
     sides = {} if detector.resize == "stretch" else {1: "height", 2: "width"}
-    names = ["boxes", "scores", *(["coefficients", "prototypes"] if detector.has_masks else [])]
+    names = list(detector(example.permute(0, 3, 1, 2)))
     file = io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():  # What tracing warns of, the parity check tests.
         try:

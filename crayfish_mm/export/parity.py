@@ -51,9 +51,11 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
         for ours, theirs in (both, both[::-1]):
             if not all(np.isfinite(array).all() for array in ours.values()):
                 raise CrayfishError("the model's outputs are not finite, so nothing was written")
-            found = postprocess(ours, frame, card.classes, 0, _INSTANCES, card.nms_iou)
+            # Without masks, since a mask may replace the network's box with its own.
+            bare = {name: ours[name] for name in ("boxes", "scores")}
+            found = postprocess(bare, frame, card.classes, 0, _INSTANCES, card.nms_iou)
             for index in range(len(found)):
-                worst = np.maximum(worst, _differences(found, index, theirs, frame))
+                worst = np.maximum(worst, _differences(found, index, ours, theirs, frame))
     differences = dict(zip(LIMITS, worst.tolist(), strict=True))
     if any(differences[name] > limit for name, limit in LIMITS.items()):
         raise CrayfishError(f"the export disagrees with the checkpoint, so nothing was written: {words(differences)}")
@@ -66,19 +68,22 @@ def words(differences: Mapping[str, float]) -> str:
     )
 
 
-def _differences(found: Result, index: int, other: Outputs, frame: Frame) -> tuple[float, float, float]:
+def _differences(found: Result, index: int, own: Outputs, other: Outputs, frame: Frame) -> tuple[float, float, float]:
     """Between one instance and the nearest that `other` can give. Which of two near ties survives NMS is no fault."""
-    scale, label = np.tile(frame.scale, 2), found.class_ids[index]
-    boxes = np.clip(other["boxes"], 0, (frame.resized_width, frame.resized_height) * 2)
-    shifts = np.abs(boxes - found.boxes[index] * scale).max(1)
-    changes = np.abs(other["scores"][:, label] - found.scores[index])
-    point = np.argmin(shifts / LIMITS["box_pixels"] + changes / LIMITS["score"])
-    share = 0.0
-    if found.masks is not None:
-        alone = {**other, **{name: other[name][[point]] for name in ("boxes", "scores", "coefficients")}}
-        masks = postprocess(alone, frame, found.classes, 0, 1, None).masks
-        share = _unshared(found.masks[index].rle(), masks[0].rle()) if masks else 1.0
-    return shifts[point], changes[point], share
+
+    def nearest(outputs: Outputs) -> tuple[float, float, list[Rle | None]]:
+        boxes = np.clip(outputs["boxes"], 0, (frame.resized_width, frame.resized_height) * 2)
+        shifts = np.abs(boxes - found.boxes[index] * np.tile(frame.scale, 2)).max(1)
+        changes = np.abs(outputs["scores"][:, found.class_ids[index]] - found.scores[index])
+        point = np.argmin(shifts / LIMITS["box_pixels"] + changes / LIMITS["score"])
+        alone = {name: array if name == "prototypes" else array[[point]] for name, array in outputs.items()}
+        return shifts[point], changes[point], postprocess(alone, frame, found.classes, 0, 1, None).rles
+
+    shift, change, masks = nearest(other)
+    if "prototypes" not in own:
+        return shift, change, 0.0
+    both = [mask for mask in (*nearest(own)[2], *masks) if mask]
+    return shift, change, _unshared(*both) if len(both) == 2 else 1.0
 
 
 def _unshared(*masks: Rle) -> float:

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from crayfish_mm.runtime.masks import BoxMask, CellMask, CropMask
+from crayfish_mm.runtime.masks import BoxMask, CellMask, CropMask, FilterMask
 from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.results import Result
 
@@ -15,7 +15,8 @@ Outputs = Mapping[str, NDArray[Any]]
 """A network's answer for one image.
 
 `boxes` (n, 4) are x1, y1, x2, y2 in input pixels and `scores` (n, classes) are probabilities. A model with masks adds
-`coefficients` (n, k) and `prototypes` (height / 4, width / 4, k).
+`coefficients` (n, k) and `prototypes` (height / 4, width / 4, k); or `filters` (n, m), as `FilterMask` reads them,
+and `prototypes` (height / 2, width / 2, k).
 
 A model that has already chosen its instances scores each one -1 for the other classes. Its masks are `crops` (n,), each
 an array of input pixels that exceed `level` on the object, and their left and top `corners` (n, 2).
@@ -27,7 +28,10 @@ _MAX_CANDIDATES = 30_000
 def postprocess(
     outputs: Outputs, frame: Frame, classes: Sequence[str], conf: float, max_det: int, nms_iou: float | None
 ) -> Result:
-    """Keep the best `max_det` (point, class) pairs that score `conf` or more. `nms_iou` is None for a DETR."""
+    """Keep the best `max_det` (point, class) pairs that score `conf` or more. `nms_iou` is None for a DETR.
+
+    Masks from `filters` then give their instances new boxes and lower scores, which must reach `conf` too.
+    """
     points, class_ids = np.nonzero(outputs["scores"] >= conf)
     scores = outputs["scores"][points, class_ids]
     order = np.argsort(-scores, kind="stable")[:_MAX_CANDIDATES]
@@ -38,16 +42,27 @@ def postprocess(
 
     kept = slice(max_det) if nms_iou is None else _suppress(boxes, class_ids[order], nms_iou, max_det)
     order, boxes = order[kept], boxes[kept]
-    masks: list[CellMask] | None = None
+    points, scores, class_ids = points[order], scores[order], class_ids[order]
+    masks = _masks(outputs, points, boxes, frame)
+    if masks and "filters" in outputs:
+        scores = scores * np.array([mask.certainty for mask in masks], np.float32)
+        order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= conf)]
+        masks, scores, class_ids = [masks[index] for index in order], scores[order], class_ids[order]
+        boxes = np.array([mask.box for mask in masks], np.float32).reshape(-1, 4)
+    return Result(frame.width, frame.height, classes, boxes, scores, class_ids, masks)
+
+
+def _masks(
+    outputs: Outputs, points: NDArray[np.intp], boxes: NDArray[np.float32], frame: Frame
+) -> list[CellMask] | None:
     if "prototypes" in outputs:
-        masks = [
-            BoxMask(outputs["prototypes"], outputs["coefficients"][point], box, frame)
-            for point, box in zip(points[order], boxes.tolist(), strict=True)
-        ]
-    elif "crops" in outputs:
+        kind, name = (FilterMask, "filters") if "filters" in outputs else (BoxMask, "coefficients")
+        pairs = zip(outputs[name][points], boxes.tolist(), strict=True)
+        return [kind(outputs["prototypes"], weights, box, frame) for weights, box in pairs]
+    if "crops" in outputs:
         crops, corners, level = outputs["crops"], outputs["corners"].tolist(), float(outputs["level"])
-        masks = [CropMask(crops[point], corners[point], level, frame) for point in points[order]]
-    return Result(frame.width, frame.height, classes, boxes, scores[order], class_ids[order], masks)
+        return [CropMask(crops[point], corners[point], level, frame) for point in points]
+    return None
 
 
 def _suppress(boxes: NDArray[np.float32], class_ids: NDArray[np.int64], iou: float, limit: int) -> NDArray[np.intp]:

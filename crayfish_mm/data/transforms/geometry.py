@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crayfish_mm.data.transforms.scene import Scene, shift
+from crayfish_mm.data.transforms.scene import Scene, shift, turn
 from crayfish_mm.registry import TRANSFORMS
 
 
@@ -28,20 +28,21 @@ class RandomAffine:
     """Scale by 1 +- `scale`, turn by up to `degrees` either way, and shift by up to `translate` of the side.
 
     A turned box says little about its object's new box, so scenes with labels that are only boxes turn by the nearest
-    quarter turn.
+    quarter turn. So does the share `squared` of the others: animals are often laid square to the frame, and free turns
+    alone would seldom show their long, flat boxes.
     """
 
-    def __init__(self, scale: float = 0.5, degrees: float = 0.0, translate: float = 0.1) -> None:
+    def __init__(self, scale: float = 0.5, degrees: float = 0.0, translate: float = 0.1, squared: float = 0.0) -> None:
         if not 0 <= scale < 1:
             raise ValueError("scale must be at least 0 and under 1")
-        self.scale, self.degrees, self.translate = scale, degrees, translate
+        self.scale, self.degrees, self.translate, self.squared = scale, degrees, translate, squared
 
     def __call__(self, scene: Scene) -> None:
         scale, degrees, x, y = scene.rng.uniform(-1, 1, 4) * (self.scale, self.degrees, self.translate, self.translate)
-        if not all(instance.outlined for layer in scene.layers for instance in layer.instances):
+        outlined = all(instance.outlined for layer in scene.layers for instance in layer.instances)
+        if not outlined or (self.squared and scene.rng.random() < self.squared):
             degrees = 90 * round(degrees / 90)
-        cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
-        scene.move((1 + scale) * np.array([[cos, -sin], [sin, cos]]), (x * scene.size, y * scene.size))
+        scene.move((1 + scale) * turn(degrees), (x * scene.size, y * scene.size))
 
 
 @TRANSFORMS.register_module()

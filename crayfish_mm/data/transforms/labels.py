@@ -1,7 +1,7 @@
 """A scene's labels on its canvas: boxes taken from the moved outlines, and a small crop of each mask."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -40,13 +40,20 @@ _Placed = tuple[Sequence[float], Sequence[int], NDArray[np.uint8]]
 _NO_MASK: tuple[Sequence[int], NDArray[np.uint8]] = (0, 0, 0, 0), np.zeros((0, 0), np.uint8)
 
 
-def scene_labels(scene: Scene, class_ids: Mapping[str | None, int], masks: bool, stride: int = MASK_STRIDE) -> Labels:
-    """`stride` is the input pixels per mask cell."""
+def scene_labels(
+    scene: Scene,
+    class_ids: Mapping[str | None, int],
+    masks: bool,
+    stride: int = MASK_STRIDE,
+    filled: Container[str] = (),
+) -> Labels:
+    """`stride` is the input pixels per mask cell. In the classes that are `filled`, a bare box is its own mask."""
     ids, placed = [], []
     for layer in scene.layers:
         linear, offset = (layer.matrix[:2, :2] * layer.frame.scale).T, layer.matrix[:2, 2]
         for instance in layer.instances:
-            if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, masks, stride)):
+            taught = masks and (instance.outlined or instance.label in filled)
+            if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, taught, stride)):
                 ids.append(class_ids[instance.label])
                 placed.append(visible)
     return Labels(
@@ -67,7 +74,7 @@ def _place(
         return None
     cut = box != whole
     window, crop = _NO_MASK
-    if instance.outlined and (masks or cut):
+    if masks or (instance.outlined and cut):
         left, top, width, height = outer = _window(box, size, stride)
         corner = np.array([left, top]) * stride
         pieces = [[ring @ linear + (offset - corner) for ring in piece] for piece in instance.pieces]

@@ -19,19 +19,28 @@ def shift(x: float, y: float) -> Matrix:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
 
 
+def turn(degrees: float) -> NDArray[np.float64]:
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    return np.array([[cos, -sin], [sin, cos]])
+
+
 @dataclass
 class Layer:
-    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` onto the canvas."""
+    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` onto the canvas.
+
+    With `opacity`, from 0 to 255 for each pixel, it is blended over the layers before it.
+    """
 
     pixels: Pixels
     frame: Frame
     instances: Sequence[Instance]
     matrix: Matrix
+    opacity: NDArray[np.uint8] | None = None
 
 
 @dataclass
 class Scene:
-    """One training image in the making, on a square canvas of side `size`. Layers do not overlap.
+    """One training image in the making, on a square canvas of side `size`. No layer covers another's labels.
 
     Attributes:
         rng: The only source of chance, which makes an image a function of the seed, the epoch and its position.
@@ -58,5 +67,20 @@ class Scene:
         for layer in self.layers:
             # OpenCV puts whole coordinates at pixel centres.
             matrix = (shift(-0.5, -0.5) @ layer.matrix @ shift(0.5, 0.5))[:2]
-            cv2.warpAffine(layer.pixels, matrix, canvas.shape[:2], canvas, borderMode=cv2.BORDER_TRANSPARENT)
+            if layer.opacity is None:
+                cv2.warpAffine(layer.pixels, matrix, canvas.shape[:2], canvas, borderMode=cv2.BORDER_TRANSPARENT)
+            else:
+                _blend(canvas, layer.pixels, layer.opacity, matrix)
         return canvas
+
+
+def _blend(canvas: Pixels, pixels: Pixels, opacity: NDArray[np.uint8], matrix: NDArray[np.float64]) -> None:
+    """Only the window that the opaque part lands in is warped."""
+    x, y, width, height = cv2.boundingRect(opacity)
+    corners = np.array([(a, b, 1) for a in (x - 1, x + width) for b in (y - 1, y + height)]) @ matrix.T
+    (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0) + 1], 0, len(canvas)).astype(int)
+    if (window := canvas[top:bottom, left:right]).size:
+        matrix, size = matrix - [(0, 0, left), (0, 0, top)], window.shape[1::-1]
+        weight = cv2.warpAffine(opacity, matrix, size) / np.float32(255)
+        above = cv2.warpAffine(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+        window[:] = cv2.blendLinear(above, window, weight, 1 - weight)

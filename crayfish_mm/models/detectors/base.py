@@ -9,6 +9,7 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
 from crayfish_mm.models.mmdet_parts import adapted
 from crayfish_mm.registry import MODELS, Spec, build
 from crayfish_mm.runtime.masks import MASK_STRIDE
@@ -112,4 +113,6 @@ def channels_last(detector: Detector) -> Detector:
 
 
 def build_detector(spec: Spec, num_classes: int) -> Detector:
-    return channels_last(build(MODELS, adapted(spec, "MMDetector"), num_classes=num_classes))
+    detector = build(MODELS, adapted(spec, "MMDetector"), num_classes=num_classes)
+    train_depthwise_in_float32(detector)
+    return channels_last(detector)

@@ -48,6 +48,7 @@ class YOLODetector(Detector):
             self.mask_head = build(MODELS, mask_head, scale=size, anchors_per_cell=anchors or 1, **derived)
             if getattr(self.mask_head, "anchors_per_cell", 0) != anchors:
                 raise CrayfishError("AnchorBoxHead goes with AnchorMaskHead, and YOLOBoxHead with ProtoMaskHead")
+            self.mask_stride = getattr(self.mask_head, "stride", self.mask_stride)
         self.many_head = None
         if one_to_one:
             if self.has_masks or not hasattr(self.box_head, "assigner"):
@@ -78,7 +79,9 @@ class YOLODetector(Detector):
 
     def decode(self, raw: Sequence[Tensor], input_shape: Sequence[int]) -> dict[str, Tensor]:
         outputs = {"boxes": self.box_head.boxes(raw[1], input_shape), "scores": self.box_head.scores(raw[0])}
-        return outputs | ({"coefficients": raw[2], "prototypes": raw[3]} if self.has_masks else {})
+        if self.has_masks:
+            outputs |= {getattr(self.mask_head, "point_output", "coefficients"): raw[2], "prototypes": raw[3]}
+        return outputs
 
     def deploy(self) -> Detector:
         self.many_head = None

@@ -92,11 +92,11 @@ def _mix(
 ) -> tuple[Tensor, MaskTiles]:
     """The mask logits (tiles, slots, length) of every slot in its object's window, and those tiles."""
     tiles = MaskTiles.of(samples, prototypes.shape[1], prototypes.shape[2], prototypes.device)
-    cells = _rows(prototypes.flatten(0, 2), tiles.cells)
-    mixtures = _rows(coefficients.flatten(0, 1), assigned.points[tiles.objects])
+    cells = gather_rows(prototypes.flatten(0, 2), tiles.cells)
+    mixtures = gather_rows(coefficients.flatten(0, 1), assigned.points[tiles.objects])
     return torch.bmm(mixtures, cells.transpose(1, 2)), tiles
 
 
-def _rows(table: Tensor, index: Tensor) -> Tensor:
+def gather_rows(table: Tensor, index: Tensor) -> Tensor:
     """`table[index]` in float32, by the gather with the quickest backward pass."""
     return table.float().index_select(0, index.flatten()).view(*index.shape, table.shape[1])

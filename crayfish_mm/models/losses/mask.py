@@ -11,8 +11,6 @@ from torch.nn import functional
 
 from crayfish_mm.registry import MODELS
 
-_TILE = 64
-
 
 @dataclass(frozen=True)
 class MaskTiles:
@@ -31,25 +29,43 @@ class MaskTiles:
     weight: Tensor
 
     @classmethod
-    def of(cls, samples: Sequence[DetDataSample], rows: int, columns: int, device: torch.device) -> "MaskTiles":
+    def of(
+        cls,
+        samples: Sequence[DetDataSample],
+        rows: int,
+        columns: int,
+        device: torch.device,
+        margin: float = 0.0,
+        length: int = 64,
+    ) -> "MaskTiles":
+        """`margin` widens each labelled window on every side, by that share of its width or height."""
         instances = [sample.gt_instances for sample in samples]
         images = np.repeat(np.arange(len(samples)), [len(each.labels) for each in instances])
-        left, top, width, height = np.concatenate([each.mask_windows for each in instances]).T
+        windows = np.concatenate([each.mask_windows for each in instances])
         coverage = np.concatenate([np.zeros(0, np.uint8), *(c.ravel() for each in instances for c in each.mask_crops)])
-        area = width * height
-        tile_counts = -(-area // _TILE)
+        corner, sides = windows[:, :2], windows[:, 2:]
+        before = np.minimum((sides * margin).round().astype(int), corner)
+        wider = before + np.minimum((sides * (1 + margin)).round().astype(int), (columns, rows) - corner)
+        area, labelled = wider.prod(1), sides.prod(1)
+        tile_counts = -(-area // length)
         objects = np.repeat(np.arange(len(area)), tile_counts)
-        first_cell = (np.arange(len(objects)) - (tile_counts.cumsum() - tile_counts)[objects]) * _TILE
-        corner = (images * rows + top) * columns + left
-        per_tile = np.stack([objects, first_cell, *(x[objects] for x in (area, area.cumsum() - area, width, corner))])
+        first_cell = (np.arange(len(objects)) - (tile_counts.cumsum() - tile_counts)[objects]) * length
+        left, top = (corner - before).T
+        per_object = (area, wider[:, 0], (images * rows + top) * columns + left, labelled.cumsum() - labelled)
+        per_tile = np.stack([objects, first_cell, *(x[objects] for x in (*per_object, *before.T, *sides.T))])
 
         # Only those few numbers per tile go to the device, where they are spread over the cells.
-        owner, first, size, start, span, origin = torch.from_numpy(per_tile).to(device, non_blocking=True)[..., None]
-        position = first + torch.arange(_TILE, device=device)
+        on_device = torch.from_numpy(per_tile).to(device, non_blocking=True)[..., None]
+        owner, first, size, span, origin, start, x_margin, y_margin, width, height = on_device
+        position = first + torch.arange(length, device=device)
         weight = (position < size) / size
         position = position.minimum(size - 1)
-        covered = torch.from_numpy(coverage).to(device, non_blocking=True)[start + position] / 255
-        return cls(owner[:, 0], origin + position // span * columns + position % span, covered, weight)
+        row = position // span
+        column = position - row * span
+        x, y = column - x_margin, row - y_margin
+        within = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        covered = torch.from_numpy(coverage).to(device, non_blocking=True)[(start + y * width + x) * within] * within
+        return cls(owner[:, 0], origin + row * columns + column, covered / 255, weight)
 
 
 @MODELS.register_module()

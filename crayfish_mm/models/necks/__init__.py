@@ -1,5 +1,5 @@
 """A neck reads a backbone's `in_channels` and `in_strides`, and declares `out_channels` and `strides`."""
 
-from crayfish_mm.models.necks import bifpn, csfn, graph, hybrid_encoder, mmdet, msdm, pan
+from crayfish_mm.models.necks import bifpn, csfn, graph, hybrid_encoder, lean, mmdet, msdm, pan
 
-__all__ = ["bifpn", "csfn", "graph", "hybrid_encoder", "mmdet", "msdm", "pan"]
+__all__ = ["bifpn", "csfn", "graph", "hybrid_encoder", "lean", "mmdet", "msdm", "pan"]

@@ -1,0 +1,94 @@
+"""Filling a scene's empty background with whole animals from other pictures (after Ghiasi et al., 2021)."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.data.transforms.scene import Layer, Matrix, Scene, turn
+from crayfish_mm.registry import TRANSFORMS
+from crayfish_mm.runtime.shapes import Ring
+
+_TRIES = 12
+_SPACING = 3  # pixels between the points of an animal that are tested for lying over a label
+
+
+@TRANSFORMS.register_module()
+class PasteAnimals:
+    """Paste up to `count` animals, each turned, mirrored and scaled by 1 +- `scale`, where they cover no label.
+
+    An animal is a group of outlines that touch, so parts stay together. It brings `margin` pixels of its own
+    background, which fade out: a cut along the outline would give the mask away. Off for the last share `off_last` of
+    the epochs. List this after the transforms that move the scene.
+    """
+
+    def __init__(self, count: int = 4, scale: float = 0.3, margin: int = 6, off_last: float = 0.0) -> None:
+        if not 0 <= scale < 1 or margin < 1:
+            raise ValueError("scale must be at least 0 and under 1, and margin 1 or more")
+        self.count, self.scale, self.margin, self.off_last = count, scale, margin, off_last
+
+    def __call__(self, scene: Scene) -> None:
+        if scene.epoch >= round(scene.epochs * (1 - self.off_last)):
+            return
+        taken = np.zeros((scene.size, scene.size), np.uint8)
+        for layer in scene.layers:
+            _fill(taken, _outlines(layer, layer.matrix), 1)
+        for _ in range(self.count):
+            animal = self._cut_out(scene.another(), scene.rng)
+            if animal and (placed := self._placed(animal, taken, scene.rng)):
+                scene.layers.append(placed)
+                _fill(taken, _outlines(placed, placed.matrix), 1)
+
+    def _cut_out(self, layer: Layer, rng: np.random.Generator) -> Layer | None:
+        """One group at random, unless the picture's edge cuts it or it has labels that are not single outlines."""
+        if not layer.instances:
+            return None
+        near = np.zeros(layer.pixels.shape[:2], np.uint8)
+        _fill(near, _outlines(layer, np.eye(3)), self.margin)
+        groups = cv2.connectedComponents(near)[1]
+        last = np.array(near.shape[::-1]) - 1
+        starts = [np.array([piece[0][0] for piece in each.pieces]) * layer.frame.scale for each in layer.instances]
+        found = [set(groups[tuple(np.clip(xy, 0, last).astype(int).T[::-1])].tolist()) for xy in starts]
+        # An instance in several pieces joins their groups.
+        chosen = found[rng.integers(len(found))]
+        while chosen != (grown := chosen.union(*(each for each in found if each & chosen))):
+            chosen = grown
+        members = [instance for instance, each in zip(layer.instances, found, strict=True) if each & chosen]
+        corners = np.reshape([each.box for each in members], (-1, 2)) * layer.frame.scale
+        if any(each.crowd or not each.outlined for each in members) or corners.min() < 1 or (corners > last).any():
+            return None
+        animal, opacity = replace(layer, instances=members), np.zeros_like(near)
+        _fill(opacity, _outlines(animal, np.eye(3)), (self.margin + 1) // 2)
+        return replace(animal, opacity=np.asarray(cv2.blur(opacity, (self.margin | 1,) * 2)))
+
+    def _placed(self, animal: Layer, taken: NDArray[np.uint8], rng: np.random.Generator) -> Layer | None:
+        """The first of a few random places where the animal is wholly on the canvas and over nothing `taken`."""
+        outline = np.concatenate(_outlines(animal, np.eye(3))).T
+        body = np.stack(np.nonzero(cast(NDArray[np.uint8], animal.opacity)[::_SPACING, ::_SPACING])[::-1]) * _SPACING
+        points = np.ascontiguousarray(np.hstack([outline, body + 0.5]))
+        for degrees, scale, mirror, *where in rng.uniform(-1, 1, (_TRIES, 5)):
+            matrix = np.eye(3)
+            matrix[:2, :2] = turn(180 * degrees) * (np.copysign(1, mirror), 1) * (1 + scale * self.scale)
+            moved = matrix[:2, :2] @ points
+            low, high = moved.min(1), moved.max(1)
+            room = len(taken) - 1 - (high - low)
+            matrix[:2, 2] = np.abs(where) * room - low
+            x, y = (moved + matrix[:2, 2:]).astype(int)
+            if room.min() > 0 and not taken[y, x].any():
+                return replace(animal, matrix=matrix)
+        return None
+
+
+def _outlines(layer: Layer, matrix: Matrix) -> list[Ring]:
+    linear = (matrix[:2, :2] * layer.frame.scale).T
+    return [piece[0] @ linear + matrix[:2, 2] for instance in layer.instances for piece in instance.pieces]
+
+
+def _fill(canvas: NDArray[np.uint8], rings: Iterable[Ring], margin: int) -> None:
+    for ring in rings:  # One at a time, or overlaps would cancel.
+        corners = [ring.astype(np.int32)]
+        cv2.fillPoly(canvas, corners, (255,))
+        cv2.polylines(canvas, corners, True, (255,), 2 * margin)
