@@ -21,13 +21,13 @@ data = dict(
     batch_size=4,
     augment=[
         dict(type="Mosaic", prob=0.5, off_last=0.2),
-        dict(type="RandomAffine", scale=0.2, degrees=180, translate=0.1, squared=0.5),
+        dict(type="RandomAffine", scale=0.3, degrees=180, translate=0.1, squared=0.5),
         dict(type="RandomFlip", horizontal=0.5, vertical=0.5),
-        dict(type="PasteAnimals", count=5, scale=0.2),
-        dict(type="RandomHSV", hue=0.015, saturation=0.5, value=0.3, prob=0.5),
+        dict(type="PasteAnimals", count=5, scale=0.3),
+        dict(type="RandomHSV", hue=0.015, saturation=0.5, value=0.3),
         dict(type="GaussianBlur", prob=0.05),
         dict(type="GaussianNoise", prob=0.05),
     ],
 )
 optimizer = dict(lr=0.006)
-schedule = dict(epochs=60, lr_factors=dict(backbone=0.12))
+schedule = dict(epochs=60, pretrained_factor=0.12)

@@ -1,4 +1,4 @@
-# What `crayfish demo` runs: a few minutes on two CPU cores.
+# The paper's network on the synthetic sample: a few minutes on two CPU cores.
 _base_ = "dhbc_n.py"
 
 data = dict(root="sample", img_size=256)

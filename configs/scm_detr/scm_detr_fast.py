@@ -7,4 +7,4 @@ model = dict(
     decoder=dict(width=96, hidden=384, heads=4),
 )
 optimizer = dict(lr=0.004)
-schedule = dict(lr_factors=dict(backbone=0.12))
+schedule = dict(pretrained_factor=0.12)

@@ -1,6 +1,8 @@
 """The `crayfish` command: arguments and printing only. Heavy imports happen inside each command."""
 
 import argparse
+import atexit
+import gc
 import io
 import json
 import os
@@ -36,6 +38,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
     # Before torch loads. By default its threads spin so long that one other busy program slows training tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    # Importing torch makes half a million objects that never die. Full collections would walk them all, time after
+    # time, and again at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class may be named in a script that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = getattr(args, "json", False)

@@ -17,8 +17,8 @@ def add_to(commands: Any) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
     from crayfish_mm.config import load_config, shipped_configs
 
-    print("Training YOLOv11n-DHBC from scratch on synthetic crayfish. This takes a few minutes on a CPU.", flush=True)
-    config = load_config(shipped_configs() / "dhbc" / "dhbc_n_demo.py", {"work_dir": args.work_dir})
+    print("Training dhbc_fast from scratch on synthetic crayfish. This takes a minute or two on a CPU.", flush=True)
+    config = load_config(shipped_configs() / "dhbc" / "dhbc_fast_demo.py", {"work_dir": args.work_dir})
     metrics = train_and_print(config, "demo", resume=args.work_dir is not None)
-    print("\nThese scores are for drawn crayfish. For your own: crayfish train configs/dhbc/dhbc_n.py --data FOLDER")
+    print("\nThese scores are for drawn crayfish. For your own: crayfish train configs/dhbc/dhbc_fast.py --data FOLDER")
     return metrics

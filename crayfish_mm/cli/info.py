@@ -43,6 +43,7 @@ def _counted(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.config import load_config, override
     from crayfish_mm.experiments.complexity import complexity
     from crayfish_mm.models.detectors.base import build_detector
+    from crayfish_mm.models.heads.box import for_prediction
     from crayfish_mm.training.checkpoints import Checkpoint
     from crayfish_mm.training.settings import Settings
 
@@ -55,5 +56,5 @@ def _counted(args: argparse.Namespace) -> dict[str, Any]:
     if not 0 < classes <= 10_000:
         raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
     settings = Settings.of(override(config, overrides(args, {"img_size": "data.img_size"})))
-    detector = build_detector(settings.model, classes)
+    detector = build_detector(for_prediction(settings.model), classes)
     return complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}

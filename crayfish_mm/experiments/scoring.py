@@ -21,7 +21,7 @@ from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.runtime.exported import is_export
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.prefetch import prefetch
-from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
 from crayfish_mm.training.provenance import as_remembered
 from crayfish_mm.training.settings import DataSettings, Settings
 
@@ -180,5 +180,5 @@ def _write_scores(folder: Path, scores: Scores) -> None:
 
 
 def _spare_runs(out: Path | None) -> None:
-    if out and ((out / "last.ckpt").exists() or (out / "best.ckpt").exists()):
+    if out and holds_checkpoint(out):
         raise CrayfishError(f"{out} holds a run's own results; give another --out, such as {out / 'test'}")

@@ -17,7 +17,7 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.experiments.figures import plot_history
 from crayfish_mm.experiments.scoring import score, write_report
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
 from crayfish_mm.training.fit import fit, is_first_process, say, sole_run
 from crayfish_mm.training.hardware import device_name
 from crayfish_mm.training.provenance import as_remembered
@@ -74,12 +74,8 @@ def locate_data(settings: Settings) -> tuple[Path, str]:
 
 def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
     """A run's checkpoints are never overwritten: default folders are numbered, and `resume` takes the latest."""
-
-    def taken(folder: Path) -> bool:
-        return (folder / "last.ckpt").exists() or (folder / "best.ckpt").exists()
-
     if asked:
-        if taken(Path(asked)) and not resume:
+        if holds_checkpoint(Path(asked)) and not resume:
             raise CrayfishError(
                 f"{asked} already holds a run: add --resume to go on with it, or give another --work-dir"
             )
@@ -88,7 +84,7 @@ def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
     def numbered(number: int) -> Path:
         return Path("work_dirs", f"{name}_{number}" if number > 1 else name)
 
-    free = next(number for number in itertools.count(1) if not taken(numbered(number)))
+    free = next(number for number in itertools.count(1) if not holds_checkpoint(numbered(number)))
     return numbered(free - 1 if resume else free)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector, build_detector
+from crayfish_mm.models.heads.box import for_prediction
 from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.runtime.files import replacing
 from crayfish_mm.training.settings import Settings
@@ -35,7 +36,8 @@ class Checkpoint:
         write_contents(self.path, self.contents())
 
     def detector(self) -> Detector:
-        detector = build_detector(Settings.of(self.card.config).model, len(self.card.classes))
+        """For prediction only: it may lack its losses."""
+        detector = build_detector(for_prediction(Settings.of(self.card.config).model), len(self.card.classes))
         try:
             detector.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -65,6 +67,10 @@ class Checkpoint:
         detector.load_state_dict(fitting, strict=False)
         new = ", ".join(name for name in classes if name not in shared) or "none"
         return f"Loaded {share:.0%} of the weights from {self.path}; new classes: {new}"
+
+
+def holds_checkpoint(folder: Path) -> bool:
+    return (folder / "last.ckpt").exists() or (folder / "best.ckpt").exists()
 
 
 def read_contents(path: Path) -> dict[str, Any]:

@@ -45,7 +45,13 @@ class DetectorTraining(LightningModule):
         self._bad_steps = 0
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return build_optimizer(self.detector, self.settings.optimizer, self.settings.schedule.lr_factors)
+        schedule = self.settings.schedule
+        pretrained = {
+            name: schedule.pretrained_factor
+            for name, part in self.detector.named_modules()
+            if hasattr(part, "load_pretrained") and getattr(part, "pretrained", False)
+        }
+        return build_optimizer(self.detector, self.settings.optimizer, pretrained | schedule.lr_factors)
 
     def on_train_start(self) -> None:
         self.average = MovingAverage(self.detector, self.settings.schedule.ema_ramp)

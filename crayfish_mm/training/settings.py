@@ -37,6 +37,7 @@ class ScheduleSettings(Section):
     decay_share: Fraction = 1.0
     final_lr: Fraction = 0.01
     lr_factors: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    pretrained_factor: NonNegativeFloat = 1.0
     accumulate: PositiveInt = 1
     loss_scale: PositiveFloat = 1.0
     clip_norm: PositiveFloat = 10.0

@@ -68,11 +68,25 @@ def test_without_augmentation_a_picture_is_centred(picture):
 
 
 @given(st.integers(0, 1000))
-def test_bare_boxes_are_never_loosened_and_teach_no_mask(picture, seed):
+def test_bare_boxes_are_never_loosened(picture, seed):
     turn = [dict(type="RandomAffine", scale=0, degrees=180, translate=0)]
     _, labels = augmented(picture, turn, seed, outlined=False)[0, 0, 0]
     assert sorted(labels.boxes[0, 2:] - labels.boxes[0, :2]) == pytest.approx([50, 60])
-    assert not labels.mask_windows.any()
+
+
+def test_a_bare_box_is_a_mask_only_in_a_class_without_outlines(picture):
+    box = (40, 40, 120, 100)
+    kinds = [("ring", True), ("ring", False), ("leg", False)]
+    instances = [Instance(name, box, [[rectangle(*box)]], outlined) for name, outlined in kinds]
+    images = PlainImages([Record("shapes.png", picture, 320, 240, instances)], 160, "letterbox")
+    _, labels = AugmentedImages(images, CLASSES, [], masks=True, seed=0, epochs=1)[0, 0, 0]
+    assert [crop.sum() * 16 / 255 for crop in labels.mask_crops] == pytest.approx([1200, 0, 1200], rel=0.01)
+
+
+def test_a_share_of_the_turns_is_square(picture):
+    images = augmented(picture, [dict(type="RandomAffine", scale=0, degrees=180, translate=0, squared=0.5)])
+    sides = np.array([np.diff(images[0, index, 0][1].boxes[1].reshape(2, 2), axis=0)[0] for index in range(60)])
+    assert 20 <= (np.abs(np.sort(sides) - (45, 65)).max(1) < 0.01).sum() <= 40
 
 
 def test_crowds_are_greyed_out_and_not_learnt(picture):

@@ -53,6 +53,7 @@ def report(times: list[float], boxes: Any) -> None:
 def prepare(args: argparse.Namespace) -> None:
     """Write both pictures, and MODEL's answer to each in the layout of the peer's outputs."""
     from PIL import ImageOps
+    from pycocotools import mask as coco_mask
 
     from crayfish_mm import Predictor
 
@@ -62,14 +63,20 @@ def prepare(args: argparse.Namespace) -> None:
     noise = np.random.default_rng(0).normal(0, 2, (*PHOTO[::-1], 1)).astype(np.float32)
     photo = Image.fromarray((np.asarray(frame.resize(PHOTO)) + noise).clip(0, 255).astype(np.uint8))
     photo.save(args.scratch / "photo.jpg", quality=90)
-    predictor = Predictor(args.model)
+    predictor = Predictor(args.model, CONF, INSTANCES)
     if predictor.card.img_size != SIZE or not predictor.network.has_masks:
         sys.exit(f"MODEL must find masks, and be exported with --img-size {SIZE}")
     for name, picture in (("frame", frame), ("photo", photo)):
-        found = predictor.network(np.asarray(ImageOps.pad(picture, (SIZE, SIZE), color=(114,) * 3)))
+        pixels = np.asarray(ImageOps.pad(picture, (SIZE, SIZE), color=(114,) * 3))
+        found, kept = predictor.network(pixels), predictor(pixels)
+        # Each kept mask becomes a prototype, and each point takes the one whose box is nearest to its own.
+        prototypes = np.zeros((32, SIZE // 4, SIZE // 4), np.float32)
+        masks = coco_mask.decode(kept.rles).reshape(SIZE // 4, 4, SIZE // 4, 4, -1).mean((1, 3))
+        prototypes[: len(kept)] = 10 * masks.transpose(2, 0, 1) - 5
+        nearest = np.abs(found["boxes"][:, None] - kept.boxes).sum(-1).argmin(1)
         low, high = np.split(found["boxes"], 2, 1)
-        points = np.hstack([(low + high) / 2, high - low, found["scores"], found["coefficients"]])
-        np.savez(args.scratch / f"{name}.npz", points.T[None], found["prototypes"].transpose(2, 0, 1)[None])
+        points = np.hstack([(low + high) / 2, high - low, found["scores"], np.eye(32, dtype=np.float32)[nearest]])
+        np.savez(args.scratch / f"{name}.npz", points.T[None], prototypes[None])
 
 
 def run_ours(args: argparse.Namespace) -> None:

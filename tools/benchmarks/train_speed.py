@@ -21,6 +21,7 @@ from typing import Any
 OURS = {
     "yolo11n_seg": ("configs/yolo/yolo11n_seg.py", {}),
     "dhbc_n": ("configs/dhbc/dhbc_n.py", {}),
+    "dhbc_fast": ("configs/dhbc/dhbc_fast.py", {}),
     "dhbc_n_eager_float32": ("configs/dhbc/dhbc_n.py", {"precision": "float32", "cuda_graph": False}),
 }
 
@@ -89,7 +90,7 @@ def main() -> None:
     parser.add_argument("--img-size", type=int, default=320)
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--epochs", type=int, default=3, help="the first of them is not timed")
-    parser.add_argument("--models", nargs="+", choices=OURS, default=["yolo11n_seg", "dhbc_n"])
+    parser.add_argument("--models", nargs="+", choices=OURS, default=["yolo11n_seg", "dhbc_n", "dhbc_fast"])
     parser.add_argument("--peer-python", help="an interpreter that has ultralytics")
     parser.add_argument("--run", help=argparse.SUPPRESS)
     args = parser.parse_args()

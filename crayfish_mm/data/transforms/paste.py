@@ -21,18 +21,17 @@ class PasteAnimals:
     """Paste up to `count` animals, each turned, mirrored and scaled by 1 +- `scale`, where they cover no label.
 
     An animal is a group of outlines that touch, so parts stay together. It brings `margin` pixels of its own
-    background, which fade out: a cut along the outline would give the mask away. Off for the last share `off_last` of
-    the epochs. List this after the transforms that move the scene.
+    background, which fade out: a cut along the outline would give the mask away.
+
+    List this after the transforms that move the scene.
     """
 
-    def __init__(self, count: int = 4, scale: float = 0.3, margin: int = 6, off_last: float = 0.0) -> None:
+    def __init__(self, count: int = 4, scale: float = 0.3, margin: int = 6) -> None:
         if not 0 <= scale < 1 or margin < 1:
             raise ValueError("scale must be at least 0 and under 1, and margin 1 or more")
-        self.count, self.scale, self.margin, self.off_last = count, scale, margin, off_last
+        self.count, self.scale, self.margin = count, scale, margin
 
     def __call__(self, scene: Scene) -> None:
-        if scene.epoch >= round(scene.epochs * (1 - self.off_last)):
-            return
         taken = np.zeros((scene.size, scene.size), np.uint8)
         for layer in scene.layers:
             _fill(taken, _outlines(layer, layer.matrix), 1)

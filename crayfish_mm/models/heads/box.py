@@ -1,7 +1,8 @@
 """Anchor-free heads: class scores, and each box side as a distribution over distances (Li et al., 2020)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +23,8 @@ class SideHead(nn.Module):
         super().__init__()
         self.strides = strides
         self.assigner = build(MODELS, assigner)
-        self.loss_cls, self.loss_box, self.loss_dfl = (build(MODELS, loss) for loss in (loss_cls, loss_box, loss_dfl))
+        losses: list[Any] = [loss and build(MODELS, loss) for loss in (loss_cls, loss_box, loss_dfl)]
+        self.loss_cls, self.loss_box, self.loss_dfl = losses
         self.sides, self.classes = nn.ModuleList(), nn.ModuleList()
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -118,6 +120,16 @@ class LeanBoxHead(SideHead):
         super().__init__(list(levels), assigner, loss_cls, loss_box, loss_dfl)
         self.sides.extend(_side_layer(channels, box_prior) for channels in levels.values())
         self.classes.extend(_class_layer(channels, num_classes, stride) for stride, channels in levels.items())
+
+
+def for_prediction(model: Spec) -> Spec:
+    """A model's config without these heads' usual losses, for whose sake all of `mmdet.models` would be imported."""
+    head = model.get("box_head")
+    if not isinstance(head, Mapping) or head.get("type") not in ("YOLOBoxHead", "LeanBoxHead"):
+        return model
+    weightless = ("mmdet.CrossEntropyLoss", "mmdet.DistributionFocalLoss")
+    dropped = {key: None for key, spec in head.items() if isinstance(spec, Mapping) and spec.get("type") in weightless}
+    return {**model, "box_head": {**head, **dropped}}
 
 
 def _side_layer(channels: int, box_prior: float | None) -> nn.Conv2d:

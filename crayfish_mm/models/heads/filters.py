@@ -44,7 +44,7 @@ class FilterMaskHead(nn.Module):
         prototypes: int = 8,
         hidden: int = 8,
         slots: int = 4,
-        jitter: float = 0.1,
+        jitter: float = 0.08,
     ) -> None:
         super().__init__()
         if strides[0] != 2 * FINE_STRIDE:

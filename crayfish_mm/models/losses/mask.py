@@ -44,8 +44,9 @@ class MaskTiles:
         windows = np.concatenate([each.mask_windows for each in instances])
         coverage = np.concatenate([np.zeros(0, np.uint8), *(c.ravel() for each in instances for c in each.mask_crops)])
         corner, sides = windows[:, :2], windows[:, 2:]
-        before = np.minimum((sides * margin).round().astype(int), corner)
-        wider = before + np.minimum((sides * (1 + margin)).round().astype(int), (columns, rows) - corner)
+        added = (sides * margin).round().astype(int)
+        before = np.minimum(added, corner)
+        wider = before + np.minimum(sides + added, (columns, rows) - corner)
         area, labelled = wider.prod(1), sides.prod(1)
         tile_counts = -(-area // length)
         objects = np.repeat(np.arange(len(area)), tile_counts)

@@ -9,7 +9,6 @@ import itertools
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from crayfish_mm.models.boxes import iou_and_giou
@@ -43,6 +42,8 @@ class HungarianMatcher:
 
         An image with more objects than queries leaves the costliest unmatched.
         """
+        from scipy.optimize import linear_sum_assignment  # Slow to import, and only training needs it.
+
         queries = sets.logits.shape[2]
         costs = self.costs(sets, targets).cpu().numpy()  # the only time in a step that the loss waits for the GPU
         spans = itertools.pairwise(itertools.accumulate(targets.counts, initial=0))
