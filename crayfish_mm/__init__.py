@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Resolved on first use, so that `crayfish --help` imports nothing heavy.
 _PUBLIC = {"Predictor": "crayfish_mm.inference.predictor", "CrayfishError": "crayfish_mm.errors"}

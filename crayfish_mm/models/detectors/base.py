@@ -47,7 +47,15 @@ class Detector(nn.Module):
         self.register_buffer("pixel_offset", -mean / std)
 
     def extract_feat(self, images: Tensor) -> list[Tensor]:
-        return self.neck(self.backbone(images.float() * self.pixel_gain + self.pixel_offset))
+        return self.neck(self.backbone(self._normalised(images)))
+
+    def _normalised(self, images: Tensor) -> Tensor:
+        if torch.jit.is_tracing() or not images.is_cpu:
+            return images.float() * self.pixel_gain + self.pixel_offset
+        # A row at a time. Over three interleaved channels the arithmetic would not vectorise.
+        gain, offset = (x.flatten().repeat(images.shape[3]) for x in (self.pixel_gain, self.pixel_offset))
+        rows = images.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True).mul_(gain).add_(offset)
+        return rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
 
     def raw(self, images: Tensor) -> tuple[Tensor, ...]:
         raise NotImplementedError
