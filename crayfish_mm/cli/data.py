@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from crayfish_mm.data.split import SplitOptions
 
 _LISTED_OF_A_KIND = 20
+_LISTED_NOTES = 3
 
 
 def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
@@ -44,9 +45,11 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
         parser.set_defaults(run=run)
 
     sample = verbs.add_parser("sample", help="draw labelled crayfish to try things on")
-    sample.add_argument("--out", type=Path, required=True, metavar="D")
-    sample.add_argument("--images", type=_count, metavar="N")
-    sample.add_argument("--seed", type=_count, default=0, metavar="N")
+    sample.add_argument(
+        "--out", type=Path, required=True, metavar="D", help="a folder for the pictures and LabelMe files"
+    )
+    sample.add_argument("--images", type=_count, metavar="N", help="default: 200")
+    sample.add_argument("--seed", type=_count, default=0, metavar="N", help="default: 0")
     sample.add_argument("--sex", action="store_true", help="from below, with gonads")
     sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")
     sample.add_argument("--animals", type=_count, metavar="N", help="in the video (default: 20)")
@@ -127,7 +130,7 @@ def _check(args: argparse.Namespace) -> dict[str, Any]:
 def _print_problems(dataset: "Dataset") -> None:
     """Every error, since each must be fixed. The page has the rest of the warnings and notes."""
     for (level, kind), found in dataset.problems_by_kind().items():
-        listed = found if level == "error" else found[:_LISTED_OF_A_KIND]
+        listed = found if level == "error" else found[: _LISTED_NOTES if level == "note" else _LISTED_OF_A_KIND]
         for problem in listed:
             print(f"{level}: {problem}")
         if more := len(found) - len(listed):

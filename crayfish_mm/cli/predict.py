@@ -14,7 +14,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument(
         "sources", type=Path, nargs="+", metavar="SOURCE", help="images, folders of them, or one COCO file"
     )
-    parser.add_argument("--out", type=Path, default=Path("predictions"), metavar="D", help="default: predictions")
+    parser.add_argument("--out", type=Path, metavar="D", help="default: predictions, which keeps earlier results")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
     parser.add_argument("--max-det", type=int, default=300, metavar="N", help="the most instances per image")
     formats = ("jsonl", "coco", "labelme", "csv", "overlay")
@@ -39,18 +39,19 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
     predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision, args.threads)
     formats = args.format or ("jsonl", "csv", "overlay")
-    summary = predict_sources(predictor, args.sources, args.out, formats, args.views, args.mm_per_pixel)
+    out = args.out or Path("predictions")
+    summary = predict_sources(predictor, args.sources, out, formats, args.views, args.mm_per_pixel, not args.out)
     counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
-    print(f"{summary['images']:,} images at score {predictor.conf:g} or more: {counts}\nWritten to {args.out}")
+    print(f"Images: {summary['images']:,}. At score {predictor.conf:g} or more: {counts}\nWritten to {out}")
+    if "earlier" in summary:
+        print(f"The results that were there are now in {summary['earlier']}")
     if ratio := summary.get("sex_ratio"):
         print(f"Animals: {ratio['female']:,} female, {ratio['male']:,} male, {ratio['undetermined']:,} undetermined")
         if ratio["interval"]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
     if animals := summary.get("animals"):
-        print(
-            "Animals: {found:,}, of which {doubtful:,} are in doubt and {missing_claws:,} lack a claw".format(**animals)
-        )
+        print("Animals: {found:,}; in doubt: {doubtful:,}; with a claw not found: {missing_claws:,}".format(**animals))
     if summary["labels_kept"]:
         print(f"{summary['labels_kept']:,} label files were there already and are unchanged")
     if failed := summary["unreadable"]:

@@ -40,6 +40,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     failed = run_here(sweep)
     if len(failed) < len(sweep.runs):
         report([sweep.folder])
+        print(f"These scores are on val. For the paper, once: crayfish report {sweep.folder} --split test")
     if failed:
         logs = "".join(f"\n  {each.folder / 'train.log'}" for each in failed)
         raise CrayfishError(

@@ -30,7 +30,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("train", help="train a model, score it on val and draw its results")
-    parser.add_argument("config", metavar="CONFIG", help="a config file, such as configs/dhbc/dhbc_n.py")
+    parser.add_argument("config", metavar="CONFIG", help="a config file, such as configs/dhbc/dhbc_fast.py")
     parser.add_argument("--work-dir", metavar="D", help="where results go (default: work_dirs/<config name>)")
     add_run_options(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="for weights and augmentation; the split has its own")

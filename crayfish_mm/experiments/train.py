@@ -85,6 +85,8 @@ def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
         return Path("work_dirs", f"{name}_{number}" if number > 1 else name)
 
     free = next(number for number in itertools.count(1) if not holds_checkpoint(numbered(number)))
+    if free > 1 and not resume:
+        say(f"{numbered(1)} holds an earlier run, so this one goes to {numbered(free)}")
     return numbered(free - 1 if resume else free)
 
 

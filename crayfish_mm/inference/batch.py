@@ -1,5 +1,6 @@
 """`crayfish predict`: many images in, files out."""
 
+import itertools
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -23,12 +24,18 @@ from crayfish_mm.runtime.parts import part_roles
 from crayfish_mm.runtime.prefetch import prefetch
 
 _COLUMNS = ("image", "label", "score", "x1", "y1", "x2", "y2", "mask_area")
+_RESULTS = ("predictions.jsonl", "predictions.csv", "predictions.coco.json", "overlays")
+_RESULTS_BY_ANIMAL = ("animals.jsonl", "animals.csv", "sex_ratio.json")
 
 
 def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
     """Each image, and a relative path of its own to name its outputs by. Earlier overlays in `out` are passed over."""
     names: dict[Path, Path] = {}
-    overlays = (out / "overlays").resolve()
+    overlays, earlier = ((out / name).resolve() for name in ("overlays", "earlier"))
+
+    def drawn(image: Path) -> bool:
+        return any(map(image.resolve().is_relative_to, (overlays, earlier)))
+
     for source in sources:
         if not source.exists():
             raise CrayfishError(f"{source}: no such file or folder")
@@ -36,7 +43,7 @@ def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
             raise CrayfishError(f"{source} is where this command writes its overlays; give another --out")
         if source.is_file():
             names[source] = Path(source.name)
-        elif images := [image for image in find_images(source) if not image.resolve().is_relative_to(overlays)]:
+        elif images := [image for image in find_images(source) if not drawn(image)]:
             names |= {image: image.relative_to(source) for image in images}
         else:
             raise CrayfishError(f"{source}: no images in this folder")
@@ -50,6 +57,17 @@ def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
     return names
 
 
+def _set_aside(out: Path) -> Path | None:
+    """Move the results in `out`, but no label file, to a new folder under `earlier`."""
+    if not (found := [out / name for name in _RESULTS + _RESULTS_BY_ANIMAL if (out / name).exists()]):
+        return None
+    folder = next(each for number in itertools.count(1) if not (each := out / "earlier" / str(number)).exists())
+    folder.mkdir(parents=True)
+    for path in found:
+        path.rename(folder / path.name)
+    return folder
+
+
 def predict_sources(
     predictor: Predictor,
     sources: Sequence[Path],
@@ -57,11 +75,12 @@ def predict_sources(
     formats: Collection[str],
     views: str | None = None,
     mm_per_pixel: float | None = None,
+    keep_earlier: bool = False,
 ) -> dict[str, Any]:
     """Write results as they come, so memory stays flat. An unreadable image is listed and does not stop the rest.
 
     A COCO file as the one source stands for its images, and lends its ids to the `coco` output. `views` is as for
-    `AnimalTable`, and `mm_per_pixel` as for `Body.to_dict`.
+    `AnimalTable`, and `mm_per_pixel` as for `Body.to_dict`. Results in `out` are replaced, unless `keep_earlier`.
     """
     labelled: Sequence[Record] = ()
     if len(sources) == 1 and sources[0].suffix.lower() == ".json":
@@ -83,6 +102,7 @@ def predict_sources(
             "--mm-per-pixel needs a model that outlines a cephalothorax and an abdomen, "
             f"but this one finds {predictor.card.classes}"
         )
+    earlier = _set_aside(out) if keep_earlier else None
     bodies = None
     counts = Counter(dict.fromkeys(predictor.card.classes, 0))
     unreadable, labels_kept = [], 0
@@ -124,6 +144,7 @@ def predict_sources(
         "instances": dict(counts),
         "unreadable": unreadable,
         "labels_kept": labels_kept,
+        **({"earlier": str(earlier)} if earlier else {}),
         **({"sex_ratio": animals.write(out, formats)} if animals else {}),
         **({"animals": dict(bodies.counts)} if bodies else {}),
     }

@@ -67,7 +67,7 @@ def _draw_bodies(
     photo: Photo, result: Result, bodies: Sequence[Body], numbers: Numbers, mm_per_pixel: float | None
 ) -> Pixels:
     """The parts by class, with each animal's axis, cut line and claw joints. Parts of no animal are grey."""
-    labels, captions, marks = ["no animal"] * len(result), [" "] * len(result), []
+    labels, captions, marks = ["stray part"] * len(result), [" "] * len(result), []
     names, roles = result.labels, part_roles(result.classes)
     for number, body in zip(numbers, bodies, strict=True):
         for index in body.parts:

@@ -137,8 +137,8 @@ class FilterMask(CellMask):
         second = filters[-width - 1 : -1]
         logits = (second @ hidden).reshape(len(v), len(u)) + (second @ by_row + filters[-1])[:, None]
 
-        inside = (logits > _LOGIT_LEVEL).view(np.uint8)
-        x, y, wide, tall = cv2.boundingRect(inside)
+        inside = logits > _LOGIT_LEVEL
+        x, y, wide, tall = cv2.boundingRect(inside.view(np.uint8))
         columns, rows = slice(max(x - 1, 0), x + wide + 1), slice(max(y - 1, 0), y + tall + 1)
         self.left, self.top, self.excess = left + columns.start, top + rows.start, _excess(logits[rows, columns])
         if wide:
@@ -146,7 +146,7 @@ class FilterMask(CellMask):
             y1, y2 = (min((self.top + y) * self.cell[1], frame.height) for y in _extent(self.excess.max(1).tolist()))
             if x2 > x1 and y2 > y1:
                 self.box = [x1, y1, x2, y2]
-                self.certainty = (cv2.mean(self.excess, inside[rows, columns])[0] + MASK_LEVEL) ** 2
+                self.certainty = (float(self.excess[inside[rows, columns]].mean()) + MASK_LEVEL) ** 2
                 return
         self.excess, self.certainty = np.full((1, 1), -1, np.float32), 0.0
 

@@ -167,3 +167,15 @@ def test_a_misplaced_address_keeps_its_password(arguments, capsys):
     assert stop.value.code == 2
     assert "rtsp://..." in message
     assert "hunter2" not in message
+
+
+def test_predicting_twice_into_the_default_folder_loses_nothing(toy_run, toys, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    for name in ("000.jpg", "001.jpg", "002.jpg"):
+        summary = command("predict", toy_run / "best.ckpt", toys / name)
+    assert summary["earlier"] == "predictions/earlier/2"
+    for folder, name in (("earlier/1", "000.jpg"), ("earlier/2", "001.jpg"), (".", "002.jpg")):
+        assert json.loads((tmp_path / "predictions" / folder / "predictions.jsonl").read_text())["image"].endswith(name)
+        assert [path.name for path in (tmp_path / "predictions" / folder / "overlays").iterdir()] == [name]
+    assert main(["predict", str(toy_run / "best.ckpt"), "."]) == 2  # It holds overlays, and no photograph.
+    assert (tmp_path / "predictions/predictions.jsonl").exists()

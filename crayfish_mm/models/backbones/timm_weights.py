@@ -1,5 +1,6 @@
 """Finding a timm model's weights, and checking that they are that model's."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ def read_weights(model_name: str, path: Path) -> dict[str, Tensor]:
 def create_with(model_name: str, state: dict[str, Tensor], **options: Any) -> Any:
     import timm
 
+    # It would warn that a feature extractor has no use for the classifier's last layers.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     overlay = {"state_dict": state, "label_offset": 0}
     return timm.create_model(model_name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
 

@@ -83,11 +83,11 @@ class FilterMaskHead(nn.Module):
         cells = torch.stack([tiles.cells % columns, tiles.cells // columns % rows], 1) + 0.5
         places = (cells - centres[tiles.objects, :, None]) / reach[tiles.objects, :, None]
 
+        # Each tile runs all its object's slots at once: (tiles, slots * hidden, cells).
         chosen = filters.flatten(0, 1).index_select(0, assigned.points.gather(1, drawn).flatten())
         weights = gather_rows(chosen.view(len(drawn), drawn.shape[1] * filters.shape[2]), tiles.objects)
-        first, second, bias = weights.unflatten(1, (drawn.shape[1], -1)).split(
-            [self.hidden * (k + 3), self.hidden, 1], 2
-        )
+        sizes = [self.hidden * (k + 3), self.hidden, 1]
+        first, second, bias = weights.unflatten(1, (drawn.shape[1], -1)).split(sizes, 2)
         mixing, placing, offsets = first.unflatten(2, (self.hidden, k + 3)).flatten(1, 2).split([k, 2, 1], 2)
         features = gather_rows(prototypes.flatten(0, 2), tiles.cells)
         hidden = torch.baddbmm(offsets, placing, places).baddbmm_(mixing, features.mT).relu_()
