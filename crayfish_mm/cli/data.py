@@ -48,7 +48,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     sample.add_argument(
         "--out", type=Path, required=True, metavar="D", help="a folder for the pictures and LabelMe files"
     )
-    sample.add_argument("--images", type=_count, metavar="N", help="default: 200")
+    sample.add_argument("--images", type=_count, metavar="N", help="default: 200, or 400 with --sex")
     sample.add_argument("--seed", type=_count, default=0, metavar="N", help="default: 0")
     sample.add_argument("--sex", action="store_true", help="from below, with gonads")
     sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")

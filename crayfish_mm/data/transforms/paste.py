@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 from typing import cast
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.data.records import Instance
 from crayfish_mm.data.transforms.scene import Layer, Matrix, Scene, turn
 from crayfish_mm.registry import TRANSFORMS
 from crayfish_mm.runtime.shapes import Ring
@@ -30,6 +32,7 @@ class PasteAnimals:
         if not 0 <= scale < 1 or margin < 1:
             raise ValueError("scale must be at least 0 and under 1, and margin 1 or more")
         self.count, self.scale, self.margin = count, scale, margin
+        self._groups: dict[Instance, NDArray[np.int32]] = {}  # of each picture, by its first instance
 
     def __call__(self, scene: Scene) -> None:
         taken = np.zeros((scene.size, scene.size), np.uint8)
@@ -45,21 +48,15 @@ class PasteAnimals:
         """One group at random, unless the picture's edge cuts it or it has labels that are not single outlines."""
         if not layer.instances:
             return None
-        near = np.zeros(layer.pixels.shape[:2], np.uint8)
-        _fill(near, _outlines(layer, np.eye(3)), self.margin)
-        groups = cv2.connectedComponents(near)[1]
-        last = np.array(near.shape[::-1]) - 1
-        starts = [np.array([piece[0][0] for piece in each.pieces]) * layer.frame.scale for each in layer.instances]
-        found = [set(groups[tuple(np.clip(xy, 0, last).astype(int).T[::-1])].tolist()) for xy in starts]
-        # An instance in several pieces joins their groups.
-        chosen = found[rng.integers(len(found))]
-        while chosen != (grown := chosen.union(*(each for each in found if each & chosen))):
-            chosen = grown
-        members = [instance for instance, each in zip(layer.instances, found, strict=True) if each & chosen]
+        if layer.instances[0] not in self._groups:
+            self._groups[layer.instances[0]] = _groups(layer, self.margin)
+        groups = self._groups[layer.instances[0]]
+        members = list(compress(layer.instances, groups == groups[rng.integers(len(groups))]))
         corners = np.reshape([each.box for each in members], (-1, 2)) * layer.frame.scale
-        if any(each.crowd or not each.outlined for each in members) or corners.min() < 1 or (corners > last).any():
+        cut = corners.min() < 1 or (corners + 1 > layer.pixels.shape[1::-1]).any()
+        if cut or any(each.crowd or not each.outlined for each in members):
             return None
-        animal, opacity = replace(layer, instances=members), np.zeros_like(near)
+        animal, opacity = replace(layer, instances=members), np.zeros(layer.pixels.shape[:2], np.uint8)
         _fill(opacity, _outlines(animal, np.eye(3)), (self.margin + 1) // 2)
         return replace(animal, opacity=np.asarray(cv2.blur(opacity, (self.margin | 1,) * 2)))
 
@@ -75,10 +72,23 @@ class PasteAnimals:
             low, high = moved.min(1), moved.max(1)
             room = len(taken) - 1 - (high - low)
             matrix[:2, 2] = np.abs(where) * room - low
-            x, y = (moved + matrix[:2, 2:]).astype(int)
-            if room.min() > 0 and not taken[y, x].any():
+            if room.min() > 0 and not taken[tuple((moved + matrix[:2, 2:]).astype(int)[::-1])].any():
                 return replace(animal, matrix=matrix)
         return None
+
+
+def _groups(layer: Layer, margin: int) -> NDArray[np.int32]:
+    """A number for each instance, the same for those that touch when widened by `margin`."""
+    near = np.zeros(layer.pixels.shape[:2], np.uint8)
+    _fill(near, _outlines(layer, np.eye(3)), margin)
+    count, regions = cv2.connectedComponents(near)
+    merged, firsts = np.arange(count, dtype=np.int32), []
+    for instance in layer.instances:
+        starts = np.array([piece[0][0] for piece in instance.pieces]) * layer.frame.scale
+        x, y = np.clip(starts, 0, np.subtract(near.shape[::-1], 1)).astype(int).T
+        firsts.append(regions[y[0], x[0]])
+        merged[np.isin(merged, merged[regions[y, x]])] = merged[firsts[-1]]  # An instance joins its pieces' regions.
+    return merged[firsts]
 
 
 def _outlines(layer: Layer, matrix: Matrix) -> list[Ring]:
