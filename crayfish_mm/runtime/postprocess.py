@@ -23,6 +23,7 @@ an array of input pixels that exceed `level` on the object, and their left and t
 """
 
 _MAX_CANDIDATES = 30_000
+_SAME_EXTENT = 0.8  # IoU. Lower, it would also drop legs that lie side by side.
 
 
 def postprocess(
@@ -30,7 +31,7 @@ def postprocess(
 ) -> Result:
     """Keep the best `max_det` (point, class) pairs that score `conf` or more. `nms_iou` is None for a DETR.
 
-    Masks from `filters` then give their instances new boxes and lower scores, which must reach `conf` too.
+    Masks from `filters` then give their instances new boxes and lower scores, which pass `conf` and NMS again.
     """
     points, class_ids = np.nonzero(outputs["scores"] >= conf)
     scores = outputs["scores"][points, class_ids]
@@ -46,9 +47,16 @@ def postprocess(
     masks = _masks(outputs, points, boxes, frame)
     if masks and "filters" in outputs:
         scores = scores * np.array([mask.certainty for mask in masks], np.float32)
+        boxes = np.array([mask.box for mask in masks], np.float32)
         order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= conf)]
-        masks, scores, class_ids = [masks[index] for index in order], scores[order], class_ids[order]
-        boxes = np.array([mask.box for mask in masks], np.float32).reshape(-1, 4)
+        if nms_iou is not None:  # Unlike boxes may have found one mask.
+            order = order[_suppress(boxes[order], class_ids[order], _SAME_EXTENT, max_det)]
+        masks, boxes, scores, class_ids = (
+            [masks[index] for index in order],
+            boxes[order],
+            scores[order],
+            class_ids[order],
+        )
     return Result(frame.width, frame.height, classes, boxes, scores, class_ids, masks)
 
 

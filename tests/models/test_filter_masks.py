@@ -87,6 +87,13 @@ def test_masks_give_their_instances_boxes_and_scores():
     assert everything.boxes[2].tolist() == [40, 2, 60, 20] and everything.polygons[2] == []
 
 
+def test_two_boxes_that_find_one_mask_count_once():
+    twice = {name: array if name == "prototypes" else array[[1, 1]] for name, array in squares().items()}
+    twice["boxes"][0] = 26, 30, 60, 62  # Its IoU with the other is a third.
+    assert len(postprocess(twice, Frame(64, 64, 64, 64), ["a"], 0.1, 10, None)) == 2
+    assert len(postprocess(twice, Frame(64, 64, 64, 64), ["a"], 0.1, 10, 0.6)) == 1
+
+
 @given(st.integers(0, 10_000))
 def test_the_loss_equals_a_loop_over_points(seed):
     torch.manual_seed(seed)
