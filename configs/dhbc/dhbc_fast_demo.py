@@ -1,4 +1,4 @@
-# What `crayfish demo` runs: under two minutes on two CPU cores, from random weights so that it needs no download.
+# What `crayfish demo` runs: about two minutes on two CPU cores, from random weights so that it needs no download.
 _base_ = "dhbc_fast.py"
 
 model = dict(backbone=dict(pretrained=False))

@@ -1,7 +1,7 @@
 """How well a model trained on `sample-sex` sexes synthetic animals that it has never seen, and whether it abstains.
 
-    crayfish train configs/scm_detr/scm_detr_r18.py --data sample-sex --img-size 320 --epochs 16
-    python tools/benchmarks/sexing.py work_dirs/scm_detr_r18/best.ckpt
+    crayfish train configs/scm_detr/scm_detr_fast.py --data sample-sex --img-size 320 --epochs 32
+    python tools/benchmarks/sexing.py work_dirs/scm_detr_fast/best.ckpt
 
 The same pictures are drawn twice, the second time without gonads.
 """
