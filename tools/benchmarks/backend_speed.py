@@ -6,15 +6,15 @@ Weights are random, which changes none of the work. The models take turns, so th
 """
 
 import argparse
-import statistics
 import tempfile
-import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
+from timing import median_ms
 
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
@@ -48,15 +48,6 @@ def predictors(path: str, frame: np.ndarray, folder: Path) -> Iterator[Predictor
         yield Predictor(folder / name, 0, INSTANCES)
 
 
-def median_ms(predictor: Predictor, frame: np.ndarray) -> float:
-    seconds = []
-    for _ in range(7):
-        started = time.perf_counter()
-        predictor(frame)
-        seconds.append(time.perf_counter() - started)
-    return 1000 * statistics.median(seconds[2:])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("configs", nargs="+")
@@ -66,7 +57,7 @@ def main() -> None:
         models = [list(predictors(path, frame, Path(scratch))) for path in args.configs]
         print(f"{'median ms':18}" + "".join(f"{Path(path).stem:>20}" for path in args.configs))
         for name, row in zip(BACKENDS, zip(*models, strict=True), strict=True):
-            times = np.median([[median_ms(predictor, frame) for predictor in row] for _ in range(3)], 0)
+            times = np.median([[median_ms(partial(predictor, frame), 2, 5) for predictor in row] for _ in range(3)], 0)
             print(f"{name:18}" + "".join(f"{f'{ms:.1f} ({times[0] / ms:.1f}x)':>20}" for ms in times), flush=True)
 
 

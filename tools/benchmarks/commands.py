@@ -9,7 +9,6 @@ one epoch. Each time includes starting Python. The caches start empty, and the c
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -17,10 +16,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from timing import median_ms
 
 from crayfish_mm import Predictor
 from crayfish_mm.data.sample import write_sample
@@ -74,17 +75,17 @@ def measure(line: str, folder: Path) -> str:
     return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss >> 10:,} MB"
 
 
+def answer(predictor: Predictor, source: np.ndarray | Path, output: str) -> object:
+    return getattr(predictor(source), output)
+
+
 def predictor_times(folder: Path) -> Iterator[tuple[str, str]]:
     photo = min((folder / "photos").glob("*.jpg"))
     for model in ("model.ckpt", "model.onnx", "model.xml"):
         predictor = Predictor(folder / model, conf=0, max_det=20)
         for kind, source, output in (("array", np.asarray(Image.open(photo)), "polygons"), ("JPEG", photo, "rles")):
-            seconds = []
-            for _ in range(15):
-                started = time.perf_counter()
-                getattr(predictor(source), output)
-                seconds.append(time.perf_counter() - started)
-            yield f"`Predictor({model!r})`, {kind} to 20 {output}", f"{statistics.median(seconds) * 1000:.0f} ms"
+            ms = median_ms(partial(answer, predictor, source, output), 0, 15)
+            yield f"`Predictor({model!r})`, {kind} to 20 {output}", f"{ms:.0f} ms"
 
 
 def prepare(folder: Path, model: Path, images: int, width: int) -> None:

@@ -8,15 +8,14 @@ backward, clipping and AdamW; ours also updates its moving average. A prediction
 
 import argparse
 import json
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
+from timing import median_ms
 from torch import Tensor
 
 PEER = "transformers"
@@ -104,23 +103,14 @@ def descend(loss: Tensor, model: torch.nn.Module, optimizer: torch.optim.Optimiz
     optimizer.step()
 
 
-def median_ms(work: Callable[[], object], warm_ups: int, repeats: int) -> float:
-    seconds = []
-    for _ in range(warm_ups + repeats):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return round(1000 * statistics.median(seconds[warm_ups:]), 1)
-
-
 def measure(name: str, args: argparse.Namespace) -> dict[str, float]:
     torch.manual_seed(0)
     images = torch.randint(256, (args.batch_size, 3, args.img_size, args.img_size), dtype=torch.uint8)
     frame = np.random.default_rng(0).integers(0, 256, (720, 1280, 3), np.uint8)
     step, predict = peer(images) if name == PEER else ours(name, images)
     return {
-        "predict_ms": median_ms(lambda: predict(frame), 2, 3 * args.steps),
-        "step_ms": median_ms(step, 1, args.steps),
+        "predict_ms": round(median_ms(lambda: predict(frame), 2, 3 * args.steps), 1),
+        "step_ms": round(median_ms(step, 1, args.steps), 1),
     }
 
 

@@ -9,16 +9,16 @@ itself, on a CPU if there is no GPU; its figures mean nothing.
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from timing import median_ms
 
 from crayfish_mm import Predictor
 
@@ -69,23 +69,15 @@ def latency(args: argparse.Namespace) -> Iterator[str]:
 
 def latencies(model: Path, frame: np.ndarray, repeats: int) -> list[float]:
     """The network's times include the copies to and from the GPU."""
-
-    def median_ms(work: Callable[[], object]) -> float:
-        seconds = []
-        for _ in range(repeats):
-            started = time.perf_counter()
-            work()
-            seconds.append(time.perf_counter() - started)
-        return 1000 * statistics.median(seconds[repeats // 4 :])
-
+    timed = partial(median_ms, warm_ups=repeats // 4, repeats=repeats - repeats // 4)
     graphed, eager = (Predictor(model, conf=0, max_det=20) for _ in range(2))
     eager.network.detector.graphable = False
     frame = np.asarray(Image.fromarray(frame).resize((graphed.card.img_size,) * 2))
     return [
-        median_ms(lambda: eager.network(frame)),
-        median_ms(lambda: graphed.network(frame)),
-        median_ms(lambda: graphed(frame).polygons),
-        median_ms(lambda: [result.polygons for result in graphed.batch([frame] * BATCH)]) / BATCH,
+        timed(lambda: eager.network(frame)),
+        timed(lambda: graphed.network(frame)),
+        timed(lambda: graphed(frame).polygons),
+        timed(lambda: [result.polygons for result in graphed.batch([frame] * BATCH)]) / BATCH,
     ]
 
 
