@@ -50,7 +50,7 @@ def scene_labels(
     """`stride` is the input pixels per mask cell. In the classes that are `filled`, a bare box is its own mask."""
     ids, placed = [], []
     for layer in scene.layers:
-        linear, offset = (layer.matrix[:2, :2] * layer.frame.scale).T, layer.matrix[:2, 2]
+        linear, offset = layer.label_map(layer.matrix)
         for instance in layer.instances:
             taught = masks and (instance.outlined or instance.label in filled)
             if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, taught, stride)):

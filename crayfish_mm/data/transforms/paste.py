@@ -92,8 +92,8 @@ def _groups(layer: Layer, margin: int) -> NDArray[np.int32]:
 
 
 def _outlines(layer: Layer, matrix: Matrix) -> list[Ring]:
-    linear = (matrix[:2, :2] * layer.frame.scale).T
-    return [piece[0] @ linear + matrix[:2, 2] for instance in layer.instances for piece in instance.pieces]
+    linear, offset = layer.label_map(matrix)
+    return [piece[0] @ linear + offset for instance in layer.instances for piece in instance.pieces]
 
 
 def _fill(canvas: NDArray[np.uint8], rings: Iterable[Ring], margin: int) -> None:

@@ -37,6 +37,10 @@ class Layer:
     matrix: Matrix
     opacity: NDArray[np.uint8] | None = None
 
+    def label_map(self, matrix: Matrix) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """`points @ linear + offset` takes a label's points to where `matrix` puts the resized picture."""
+        return (matrix[:2, :2] * self.frame.scale).T, matrix[:2, 2]
+
 
 @dataclass
 class Scene:

@@ -15,6 +15,7 @@ class _Float32OnCpu(nn.Conv2d):
 def train_depthwise_in_float32(network: nn.Module) -> None:
     """On a CPU, oneDNN's bfloat16 backward pass takes 40 times as long with a stride, and twice as long past 3x3."""
     for layer in network.modules():
-        depthwise = type(layer) is nn.Conv2d and layer.groups == layer.in_channels > 1
-        if isinstance(layer, nn.Conv2d) and depthwise and (max(layer.stride) > 1 or max(layer.kernel_size) > 3):
+        if type(layer) is not nn.Conv2d:
+            continue
+        if layer.groups == layer.in_channels > 1 and (max(layer.stride) > 1 or max(layer.kernel_size) > 3):
             layer.__class__ = _Float32OnCpu
