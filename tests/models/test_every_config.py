@@ -49,7 +49,8 @@ def test_trains_and_predicts(path, device):
         assert [name for name, p in detector.named_parameters() if p.requires_grad and p.grad is None] == []
 
     sample = DetDataSample(metainfo={"ori_shape": (120, 192), "img_shape": (60, 96)})
-    found = detector.eval().predict(images[:1], [sample], conf=0, max_det=7)[0].pred_instances
+    lowest = {"conf": 0} if path.stem.startswith("dhbc_fast") else {}  # Untrained, its masks are empty and score 0.
+    found = detector.eval().predict(images[:1], [sample], **lowest, max_det=7)[0].pred_instances
     assert 0 < len(found) <= 7
     assert (found.bboxes >= 0).all()
     assert (found.bboxes <= torch.tensor([192, 120, 192, 120])).all()
