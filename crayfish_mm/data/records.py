@@ -59,6 +59,7 @@ class Record:
         image_id: Its id in the COCO file that it came from. Unique within that file only.
         category_ids: That file's id for each class name.
         label_file: Where its labels are, relative to the data set's folder.
+        model_made: Its labels are a model's, and no person has checked them. They may teach, but are never scored.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Record:
     image_id: int | str | None = None
     category_ids: Mapping[str, int] = field(default_factory=dict)
     label_file: str = ""
+    model_made: bool = False
 
 
 @dataclass(frozen=True)

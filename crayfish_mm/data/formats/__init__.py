@@ -40,6 +40,7 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     fixed = options.classes if classes is None else classes
     name, labels = _best_format(Folder(path), options.format, options.classes or classes)
     _add_unlabelled(labels, options)
+    _set_prelabels_apart(labels)
     _exclude(labels, options.exclude)
     names = name_classes(labels, options.aliases, fixed)
     records = assemble(labels, options)
@@ -102,6 +103,16 @@ def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
         else:
             message = "has no labels and is left out. If it shows nothing to find, set data.read.unlabelled=empty"
             labels.report("warning", "unlabelled", image, message)
+
+
+def _set_prelabels_apart(labels: Labels) -> None:
+    """That a model found nothing does not show that nothing is there, so such an image is left out."""
+    for sheet in labels.sheets:
+        if sheet.model_made:
+            use = "may teach, but is never in val or test" if sheet.shapes else "has no shapes, and is left out"
+            message = f"was written by a model and {use}, until a person changes it or marks it as checked"
+            labels.report("warning", "pre-label", sheet, message)
+    labels.sheets = [sheet for sheet in labels.sheets if sheet.shapes or not sheet.model_made]
 
 
 def _exclude(labels: Labels, patterns: Sequence[str]) -> None:

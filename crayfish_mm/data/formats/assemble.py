@@ -43,6 +43,7 @@ def assemble(labels: Labels, options: ReadOptions) -> list[Record]:
             sheet.image_id,
             sheet.category_ids,
             labels.folder.name(sheet.file),
+            sheet.model_made,
         )
         for sheet, size in placed
     ]

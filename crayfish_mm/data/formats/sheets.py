@@ -43,6 +43,7 @@ class Sheet:
         relative: Coordinates are fractions of the image's sides.
         frame: What the labelling tool shows of a photograph with an EXIF turn. With "sized" it is upright unless
             `size` says raw; with "either" only `size` can tell.
+        model_made: A model wrote the labels, and no person has changed or checked them.
     """
 
     file: Path
@@ -55,6 +56,7 @@ class Sheet:
     frame: Frame = "upright"
     image_id: int | str | None = None
     category_ids: Mapping[str, int] = field(default_factory=dict)
+    model_made: bool = False
 
 
 @dataclass
