@@ -10,6 +10,7 @@ from crayfish_mm.data.records import Record
 from crayfish_mm.data.transforms.colour import PixelTransform
 from crayfish_mm.data.transforms.labels import Labels, scene_labels
 from crayfish_mm.data.transforms.scene import Layer, Scene, shift
+from crayfish_mm.data.transforms.sides import Sides
 from crayfish_mm.registry import TRANSFORMS, Spec, build
 from crayfish_mm.runtime.images import Pixels
 from crayfish_mm.runtime.masks import MASK_STRIDE
@@ -44,10 +45,13 @@ class AugmentedImages:
         seed: int,
         epochs: int,
         mask_stride: int = MASK_STRIDE,
+        mirror_pairs: Sequence[Sequence[str]] = (),
     ) -> None:
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
         self.mask_stride = mask_stride
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+        self.sides = Sides.of(classes, mirror_pairs)
+        self.mirrored_ids = self.class_ids | {a: self.class_ids[b] for a, b in self.sides.partners.items()}
         # A class with no outline at all would otherwise give masks of noise.
         self.filled = set(classes) - {
             each.label for record in images.records for each in record.instances if each.outlined
@@ -66,14 +70,14 @@ class AugmentedImages:
         def another() -> Layer:
             return self._layer(int(rng.integers(len(self))))
 
-        scene = Scene(self.images.size, [self._layer(index)], rng, epoch, self.epochs, another)
+        scene = Scene(self.images.size, [self._layer(index)], rng, epoch, self.epochs, another, not self.sides.unpaired)
         for move in self.geometry:
-            move(scene)
+            scene.apply(move)
         pixels = scene.render()
         for change in self.colour:
             if rng.random() < change.prob:
                 pixels = change.apply(pixels, rng)
-        return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride, self.filled)
+        return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride, self.filled, self.mirrored_ids)
 
     def _layer(self, index: int) -> Layer:
         record, frame, size = self.images.records[index], self.images.frames[index], self.images.size

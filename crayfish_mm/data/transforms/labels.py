@@ -46,15 +46,20 @@ def scene_labels(
     masks: bool,
     stride: int = MASK_STRIDE,
     filled: Container[str] = (),
+    mirrored_ids: Mapping[str | None, int] | None = None,
 ) -> Labels:
-    """`stride` is the input pixels per mask cell. In the classes that are `filled`, a bare box is its own mask."""
+    """`stride` is the input pixels per mask cell. In the classes that are `filled`, a bare box is its own mask.
+
+    In a mirrored layer, `mirrored_ids` take the place of `class_ids`.
+    """
     ids, placed = [], []
     for layer in scene.layers:
         linear, offset = layer.label_map(layer.matrix)
+        layer_ids = mirrored_ids if mirrored_ids and layer.mirrored else class_ids
         for instance in layer.instances:
             taught = masks and (instance.outlined or instance.label in filled)
             if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, taught, stride)):
-                ids.append(class_ids[instance.label])
+                ids.append(layer_ids[instance.label])
                 placed.append(visible)
     return Labels(
         np.array([box for box, _, _ in placed], np.float32).reshape(-1, 4),

@@ -40,7 +40,7 @@ class PasteAnimals:
             _fill(taken, _outlines(layer, layer.matrix), 1)
         for _ in range(self.count):
             animal = self._cut_out(scene.another(), scene.rng)
-            if animal and (placed := self._placed(animal, taken, scene.rng)):
+            if animal and (placed := self._placed(animal, taken, scene)):
                 scene.layers.append(placed)
                 _fill(taken, _outlines(placed, placed.matrix), 1)
 
@@ -60,14 +60,14 @@ class PasteAnimals:
         _fill(opacity, _outlines(animal, np.eye(3)), (self.margin + 1) // 2)
         return replace(animal, opacity=np.asarray(cv2.blur(opacity, (self.margin | 1,) * 2)))
 
-    def _placed(self, animal: Layer, taken: NDArray[np.uint8], rng: np.random.Generator) -> Layer | None:
+    def _placed(self, animal: Layer, taken: NDArray[np.uint8], scene: Scene) -> Layer | None:
         """The first of a few random places where the animal is wholly on the canvas and over nothing `taken`."""
         outline = np.concatenate(_outlines(animal, np.eye(3))).T
         body = np.stack(np.nonzero(cast(NDArray[np.uint8], animal.opacity)[::_SPACING, ::_SPACING])[::-1]) * _SPACING
         points = np.ascontiguousarray(np.hstack([outline, body + 0.5]))
-        for degrees, scale, mirror, *where in rng.uniform(-1, 1, (_TRIES, 5)):
-            matrix = np.eye(3)
-            matrix[:2, :2] = turn(180 * degrees) * (np.copysign(1, mirror), 1) * (1 + scale * self.scale)
+        for degrees, scale, mirror, *where in scene.rng.uniform(-1, 1, (_TRIES, 5)):
+            matrix, sign = np.eye(3), np.copysign(1, mirror) if scene.may_mirror else 1
+            matrix[:2, :2] = turn(180 * degrees) * (sign, 1) * (1 + scale * self.scale)
             moved = matrix[:2, :2] @ points
             low, high = moved.min(1), moved.max(1)
             room = len(taken) - 1 - (high - low)

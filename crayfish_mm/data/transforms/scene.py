@@ -1,7 +1,7 @@
 """What transforms work on: pictures placed on a canvas by matrices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -37,6 +37,12 @@ class Layer:
     matrix: Matrix
     opacity: NDArray[np.uint8] | None = None
 
+    @property
+    def mirrored(self) -> bool:
+        """Whether the canvas shows the picture's mirror image. Two mirrors cancel: they make a turn."""
+        (a, b), (c, d) = self.matrix[:2, :2].tolist()
+        return bool(a * d < b * c)
+
     def label_map(self, matrix: Matrix) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """`points @ linear + offset` takes a label's points to where `matrix` puts the resized picture."""
         return (matrix[:2, :2] * self.frame.scale).T, matrix[:2, 2]
@@ -49,6 +55,7 @@ class Scene:
     Attributes:
         rng: The only source of chance, which makes an image a function of the seed, the epoch and its position.
         another: Draws a further picture from the training set.
+        may_mirror: False where a mirror image could not be labelled truly.
     """
 
     size: int
@@ -57,6 +64,17 @@ class Scene:
     epoch: int
     epochs: int
     another: Callable[[], Layer]
+    may_mirror: bool = True
+
+    def apply(self, transform: Callable[["Scene"], None]) -> None:
+        """Run a transform, and undo it if it has mirrored a picture where that is not allowed."""
+        if self.may_mirror:
+            transform(self)
+            return
+        before = [replace(layer, matrix=layer.matrix.copy()) for layer in self.layers]
+        transform(self)
+        if any(layer.mirrored for layer in self.layers):
+            self.layers = before
 
     def move(self, linear: NDArray[np.floating], offset: Sequence[float] = (0, 0)) -> None:
         """Apply a (2, 2) map about the canvas's centre, and then a shift in pixels."""
