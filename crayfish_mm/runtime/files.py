@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old content and users' text stays text."""
 
 import csv
+import errno
 import json
 import os
 import uuid
@@ -11,12 +12,26 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+from crayfish_mm.errors import CrayfishError
+
 Rows = Iterable[Sequence[object]]
 
 
 def cache_folder(name: str) -> Path:
     """Where to keep things that can be made again: under $CRAYFISH_CACHE, or the user's cache folder."""
     return Path(os.environ.get("CRAYFISH_CACHE") or user_cache_path("crayfish_mm")) / name
+
+
+@contextmanager
+def explaining_full_disk(path: Path) -> Iterator[None]:
+    """The system's own error for a full disk names no file, so say which one was being written."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        reason = os.strerror(error.errno)
+        raise CrayfishError(f"{path}: cannot be written: {reason}. Free some space, or use another disk.") from error
 
 
 @contextmanager
