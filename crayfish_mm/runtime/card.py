@@ -22,6 +22,7 @@ class ModelCard:
         config: The resolved config of the run.
         split: Each split's images, as name and size in bytes, so that the model is never scored on what it learnt.
         export: Empty in a checkpoint. Whether it is `int8` and may run in `bf16`, and its `complexity`.
+        sex_threshold: The score from which a gonad counts as evidence, if one was chosen on the validation images.
     """
 
     classes: list[str]
@@ -32,6 +33,7 @@ class ModelCard:
     config: dict[str, Any]
     split: dict[str, dict[str, int]]
     export: dict[str, Any] = field(default_factory=dict)
+    sex_threshold: float | None = None
 
     @property
     def sex_rule(self) -> SexRule | None:

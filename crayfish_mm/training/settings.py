@@ -28,6 +28,7 @@ class DataSettings(Section):
     read: ReadOptions = ReadOptions()
     split: SplitOptions = SplitOptions()
     augment: list[dict[str, Any]] = Field(default_factory=list)
+    mirror_pairs: list[tuple[str, str]] = Field(default_factory=list)
 
 
 class ScheduleSettings(Section):
