@@ -1,12 +1,11 @@
 """Images at the network's size, decoded once and kept on disk, so that memory does not grow with the data set."""
 
-import hashlib
-import os
 from contextlib import suppress
 
 import numpy as np
 
 from crayfish_mm.data.records import Record
+from crayfish_mm.data.thumbnails import pixels_key
 from crayfish_mm.runtime.files import cache_folder, replacing
 from crayfish_mm.runtime.images import Pixels, read_image
 from crayfish_mm.runtime.preprocess import Frame
@@ -16,17 +15,10 @@ MAX_CACHE_BYTES = 20 << 30
 
 
 def resized_pixels(record: Record, frame: Frame) -> Pixels:
-    source = record.source
-    if isinstance(source, bytes):
-        identity = source
-    else:
-        status = source.stat()
-        identity = os.fsencode(f"{source.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
-    name = f"{hashlib.sha256(identity).hexdigest()[:32]}-{frame.resized_width}x{frame.resized_height}.npy"
-    path = cache_folder(_FOLDER) / name
+    path = cache_folder(_FOLDER) / f"{pixels_key(record.source)}-{frame.resized_width}x{frame.resized_height}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
-    pixels = frame.resize(read_image(source, frame.long_side_needed).pixels)
+    pixels = frame.resize(read_image(record.source, frame.long_side_needed).pixels)
     # A full or read-only cache only costs time.
     with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:
         np.save(file, pixels)

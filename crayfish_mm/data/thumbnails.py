@@ -16,7 +16,7 @@ from PIL import Image
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import cache_folder, replacing
-from crayfish_mm.runtime.images import ImageSource, from_pil, open_image, orientation_of
+from crayfish_mm.runtime.images import DECODER_VERSION, ImageSource, from_pil, open_image, orientation_of
 
 LONG_SIDE = 192
 _FOLDER = f"thumbnails-{LONG_SIDE}"
@@ -62,9 +62,14 @@ def cache_key(source: ImageSource) -> str:
     return hashlib.sha256(source).hexdigest()[:32]
 
 
+def pixels_key(source: ImageSource) -> str:
+    """Changes when the file does, or the way in which it is decoded."""
+    return f"{cache_key(source)}-v{DECODER_VERSION}"
+
+
 def thumbnail_of(source: ImageSource) -> Thumbnail:
     """Decodes the whole file the first time, so a damaged one raises `ImageError` here and not during training."""
-    key = cache_key(source)
+    key = pixels_key(source)
     file = cache_folder(_FOLDER) / key[:2] / key
     if not file.is_file() or file.stat().st_size <= _HEADER.size:
         with open_image(source) as image:

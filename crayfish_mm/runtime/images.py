@@ -2,12 +2,13 @@
 
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import IO, TypeAlias
 
 import numpy as np
 import pi_heif
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.bit_depth import decode_png, decode_tiff, grey_to_8_bits, has_16_bit_colour
 from crayfish_mm.runtime.files import replacing
 
 Pixels: TypeAlias = NDArray[np.uint8]
@@ -27,6 +29,8 @@ IMAGE_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 250_000_000  # The largest phone sensors have 200 million.
 MAX_FILE_BYTES = 512 * 2**20
+DECODER_VERSION = 2
+"""Raise this whenever some file decodes to other pixels than before, so that cached ones are not used."""
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
 _TURNS = {
@@ -38,6 +42,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_UNDONE_BY = {6: 8, 8: 6}  # Each of the other turns undoes itself.
+_TOO_MANY = f"more than the limit of {MAX_PIXELS:,} pixels"
 _NOT_DATA = ("__MACOSX", "@eaDir", "x-anylabeling-exif-backup")
 
 pi_heif.register_heif_opener()
@@ -71,22 +77,57 @@ def read_image(source: ImageSource, long_side: int | None = None) -> Photo:
 
 @contextmanager
 def open_image(source: ImageSource) -> Iterator[Image.Image]:
-    """The first frame, not yet decoded. A failure to decode it within the block is an `ImageError` too."""
-    too_many = f"more than the limit of {MAX_PIXELS:,} pixels"
+    """The first frame, seldom decoded yet. A failure to decode it within the block is an `ImageError` too."""
     try:
         if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MAX_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"{image.width}x{image.height} is {too_many}")
+        with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file, _opened(file) as image:
             yield image
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError) as error:
         reasons = {
             UnidentifiedImageError: f"not a readable image ({', '.join(_FORMATS)})",
-            Image.DecompressionBombError: too_many,
+            Image.DecompressionBombError: _TOO_MANY,
         }
         reason = reasons.get(type(error)) or getattr(error, "strerror", None) or str(error)
         raise ImageError(f"{source if isinstance(source, Path) else 'embedded image'}: {reason}", reason) from error
+
+
+def _opened(file: IO[bytes]) -> Image.Image:
+    """Pillow's image, unless it has more bits than Pillow can read. Then it is decoded here and now."""
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        if ExifTags.Base.ImageLength not in (tags := _tiff_tags(file)):
+            raise
+        _check_size(tags.get(ExifTags.Base.ImageWidth, 0), tags[ExifTags.Base.ImageLength])
+        return _decoded_in_full(file, tags, is_tiff=True)
+    _check_size(*image.size)
+    return _decoded_in_full(file, image.getexif(), image.format == "TIFF") if has_16_bit_colour(image) else image
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"{width}x{height} is {_TOO_MANY}")
+
+
+def _tiff_tags(file: IO[bytes]) -> Image.Exif:
+    """Empty for any other file."""
+    tags = Image.Exif()
+    file.seek(0)
+    with suppress(SyntaxError, struct.error):
+        tags.load_from_fp(file)
+    return tags
+
+
+def _decoded_in_full(file: IO[bytes], tags: Image.Exif, is_tiff: bool) -> Image.Image:
+    """An 8-bit image that lies as it is stored, and carries the file's orientation."""
+    orientation = tags.get(ExifTags.Base.Orientation)
+    file.seek(0)
+    image, upright = decode_tiff(file.read(), dict(tags)) if is_tiff else (decode_png(file.read()), False)
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[_UNDONE_BY.get(orientation, orientation)]) if upright else image
+        image.getexif()[ExifTags.Base.Orientation] = orientation
+    return image
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -96,6 +137,8 @@ def orientation_of(image: Image.Image) -> int:
 
 
 def from_pil(image: Image.Image, long_side: int | None = None) -> Photo:
+    if has_16_bit_colour(image) and image.tell() == 0 and (file := getattr(image, "fp", None)):
+        image = _opened(file)  # The caller has opened it with Pillow alone.
     width, height = image.size
     if long_side:
         ratio = long_side / max(width, height)
@@ -110,9 +153,7 @@ def from_pil(image: Image.Image, long_side: int | None = None) -> Photo:
 def _to_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips 16-bit grey to white, and shows whatever lies under transparent pixels."""
     if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 65535 if image.mode.startswith("I;16") else next(v for v in (1, 255, np.inf) if values.max() <= v)
-        image = Image.fromarray((values * (255 / min(white, 65535))).round().clip(0, 255).astype(np.uint8))
+        image = grey_to_8_bits(image)
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
