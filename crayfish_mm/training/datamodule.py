@@ -97,6 +97,7 @@ class CrayfishData(LightningDataModule):
             settings.seed,
             settings.schedule.epochs,
             detector.mask_stride,
+            data.mirror_pairs,
         )
 
     def train_dataloader(self) -> DataLoader:
