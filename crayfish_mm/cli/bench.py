@@ -1,6 +1,7 @@
 """`crayfish bench`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--runs", type=int, default=100, metavar="N", help="default: 100")
     parser.add_argument("--masks", choices=("polygons", "rle"), default="polygons", help="default: polygons")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
-    parser.add_argument("--max-det", type=int, default=300, metavar="N", help="the most instances per image")
+    parser.add_argument("--max-det", type=int, metavar="N", help="the most instances per image (default: all)")
     add_device(parser)
     add_threads(parser)
     add_json(parser)
@@ -32,6 +33,8 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     for stage, row in report["ms"].items():
         print(f"{stage:12}{row['p50']:9.1f}{row['p95']:9.1f}")
     print(f"\n{report['fps']:.1f} images a second; peak memory {report['peak_memory_mb'] or '?'} MB")
+    for reason in report["truncated"]:
+        print(f"warning: {reason}", file=sys.stderr)
     if args.source is None:
         print("This was a synthetic 1280x960 JPEG without animals. Give your own images to time their masks too.")
     return report

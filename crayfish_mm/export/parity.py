@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.results import Result
 from crayfish_mm.runtime.shapes import Rle
@@ -48,9 +48,9 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
                 f"the export cannot run an input of {padded.shape[1]}x{padded.shape[0]}, so nothing was written; "
                 f"a layer may choose its path by the input's size. The runtime says: {str(error).strip()[-200:]}"
             ) from error
+        for outputs in both:
+            check_finite(outputs)
         for ours, theirs in (both, both[::-1]):
-            if not all(np.isfinite(array).all() for array in ours.values()):
-                raise CrayfishError("the model's outputs are not finite, so nothing was written")
             # Without masks, since a mask may replace the network's box with its own.
             bare = {name: ours[name] for name in ("boxes", "scores")}
             found = postprocess(bare, frame, card.classes, 0, _INSTANCES, card.nms_iou)

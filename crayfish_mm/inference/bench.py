@@ -15,6 +15,7 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.images import ImageSource, find_images
 from crayfish_mm.runtime.machine import peak_memory_mb
+from crayfish_mm.runtime.results import Result
 
 STAGES = ("decode", "preprocess", "network", "postprocess", "masks")
 
@@ -30,16 +31,17 @@ def bench(predictor: Predictor, source: Path | None, runs: int, masks: str = "po
         raise CrayfishError(f"--runs must be 1 or more, not {runs}")
     images = _images(source)[:runs]
     warm: set[tuple[int, int]] = set()
-    times, counts = [], []
+    times, counts, truncations = [], [], set()
     for image in itertools.islice(itertools.cycle(images), runs):
         photo = predictor.read(image)
         if (shape := predictor.frame(photo.width, photo.height).input_shape) not in warm:
             warm.add(shape)
             for _ in range(_WARM_UPS):
                 predictor(photo)
-        stages, count = _time(predictor, image, masks)
+        stages, result = _time(predictor, image, masks)
         times.append([*stages, sum(stages)])
-        counts.append(count)
+        counts.append(len(result))
+        truncations.add(result.truncation)
     p50, p95 = np.percentile(np.multiply(times, 1000), [50, 95], axis=0).round(2).tolist()
     return {
         "backend": predictor.network.description,
@@ -47,14 +49,15 @@ def bench(predictor: Predictor, source: Path | None, runs: int, masks: str = "po
         "images": len(images),
         "runs": runs,
         "instances": float(np.mean(counts)),
+        "truncated": sorted(filter(None, truncations)),
         "ms": {name: {"p50": p50[index], "p95": p95[index]} for index, name in enumerate([*STAGES, "total"])},
         "fps": round(runs / sum(row[-1] for row in times), 1),
         "peak_memory_mb": peak_memory_mb(),
     }
 
 
-def _time(predictor: Predictor, image: ImageSource, masks: str) -> tuple[list[float], int]:
-    """The seconds of each of `STAGES`, and the number of instances."""
+def _time(predictor: Predictor, image: ImageSource, masks: str) -> tuple[list[float], Result]:
+    """The seconds of each of `STAGES`, and the result."""
     marks = [time.perf_counter()]
 
     def lap(value: Any) -> Any:
@@ -64,9 +67,9 @@ def _time(predictor: Predictor, image: ImageSource, masks: str) -> tuple[list[fl
     photo = lap(predictor.read(image))
     frame = predictor.frame(photo.width, photo.height)
     pixels = lap(frame.pad(frame.resize(photo.pixels)))
-    result = lap(predictor.result(lap(predictor.network(pixels)), frame))
+    result = lap(predictor.result(lap(predictor.network(pixels)), frame, pixels))
     lap(result.rles if masks == "rle" else result.polygons)
-    return np.diff(marks).tolist(), len(result)
+    return np.diff(marks).tolist(), result
 
 
 def _images(source: Path | None) -> Sequence[ImageSource]:

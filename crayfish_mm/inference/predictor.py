@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,10 +12,10 @@ from PIL import Image
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.exported import ExportedNetwork, is_export, open_export
 from crayfish_mm.runtime.images import ImageSource, Photo, Pixels, from_pil, open_image
-from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.interpret import interpret
+from crayfish_mm.runtime.postprocess import Outputs
 from crayfish_mm.runtime.preprocess import Frame, batches_by_shape
 from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.sexing import sex_animals
 
 if TYPE_CHECKING:
     from crayfish_mm.inference.torch_backend import TorchBackend
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 ImageLike = str | os.PathLike[str] | Image.Image | Pixels | Photo
 
-_MAX_EVIDENCE = 300
 _MOST_AT_ONCE = 16
 _MOST_THREADS = 1024
 
@@ -35,7 +33,7 @@ class Predictor:
     Args:
         path: A checkpoint, or an export (.onnx or .xml), which needs no torch.
         conf: The lowest score to report. By default, the threshold that was chosen on the validation images.
-        max_det: The most instances to report per image.
+        max_det: The most instances to report per image; by default, all. Animals are still judged on all of them.
         device: auto, cpu, cuda or cuda:N.
         precision: auto (bfloat16 where the hardware has it), bf16 or float32.
         threads: How many CPU threads to use; by default, all. OpenCV and torch keep the number for the whole process.
@@ -45,14 +43,14 @@ class Predictor:
         self,
         path: "str | os.PathLike[str] | Checkpoint",
         conf: float | None = None,
-        max_det: int = 300,
+        max_det: int | None = None,
         device: str = "auto",
         precision: str = "auto",
         threads: int | None = None,
     ) -> None:
         if conf is not None and not 0 <= conf <= 1:
             raise CrayfishError(f"conf must be from 0 to 1, not {conf}")
-        if max_det < 1:
+        if max_det is not None and max_det < 1:
             raise CrayfishError(f"max_det must be 1 or more, not {max_det}")
         if threads is not None and not 1 <= threads <= _MOST_THREADS:
             raise CrayfishError(f"threads must be from 1 to {_MOST_THREADS}, not {threads}")
@@ -68,7 +66,8 @@ class Predictor:
         """Takes a path, a PIL image or a (height, width, 3) uint8 RGB array."""
         photo = self._photo(image)
         frame = self.frame(photo.width, photo.height)
-        return self.result(self.network(frame.pad(frame.resize(photo.pixels))), frame)
+        pixels = frame.pad(frame.resize(photo.pixels))
+        return self.result(self.network(pixels), frame, pixels)
 
     def batch(self, images: Sequence[ImageLike]) -> list[Result]:
         """A result for each image. Those of one shape go through the network together, which is quicker on a GPU."""
@@ -77,18 +76,13 @@ class Predictor:
         results = {}
         for group in batches_by_shape(frames, _MOST_AT_ONCE):
             inputs = [frames[index].pad(frames[index].resize(photos[index].pixels)) for index in group]
-            for index, outputs in zip(group, self.network.batch(inputs), strict=True):
-                results[index] = self.result(outputs, frames[index])
+            for index, pixels, outputs in zip(group, inputs, self.network.batch(inputs), strict=True):
+                results[index] = self.result(outputs, frames[index], pixels)
         return [results[index] for index in range(len(photos))]
 
-    def result(self, outputs: Outputs, frame: Frame) -> Result:
-        classes, nms_iou = self.card.classes, self.card.nms_iou
-        result = postprocess(outputs, frame, classes, self.conf, self.max_det, nms_iou)
-        if rule := self.card.sex_rule:
-            # `conf` and `max_det` choose what is shown; they must not hide evidence against a sex.
-            evidence = postprocess(outputs, frame, classes, rule.lowest_score, _MAX_EVIDENCE, nms_iou)
-            return replace(result, animals=sex_animals(evidence.boxes, evidence.scores, evidence.labels, rule))
-        return result
+    def result(self, outputs: Outputs, frame: Frame, pixels: Pixels | None = None) -> Result:
+        """What the network's `outputs` come to. `pixels` are its input."""
+        return interpret(outputs, frame, pixels, self.card, self.conf, self.max_det)
 
     def read(self, source: ImageSource) -> Photo:
         """Decode a file no larger than the network needs."""

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.runtime.absence import Picture
 from crayfish_mm.runtime.grouping import Group, group_parts
 from crayfish_mm.runtime.parts import Part, Points, unit
 from crayfish_mm.runtime.sexing import Box
@@ -18,11 +19,15 @@ Point: TypeAlias = tuple[float, float]
 SIDES = ("left", "right")
 _EDGE = 0.006  # What comes within this share of the picture's long side of its border may go on beyond it.
 _WIDEST_SEAM = 0.08  # In lengths of the cephalothorax.
+_WALKING_LEGS = 8
+# What a whole animal can have, as multiples of its cephalothorax's measure. A tail may be tucked under.
+_ABDOMEN_LENGTH, _ABDOMEN_AREA = (0.35, 2.0), (0.2, 2.5)
+_LONGEST_CLAW, _LARGEST_CLAW = 2.5, 1.5
 
 
 @dataclass(frozen=True)
 class Claw:
-    """`state` is present, missing, or unknown where a neighbour or the picture's edge could hide the claw.
+    """`state` is present, missing where there is evidence that it is not there, or else unknown.
 
     Attributes:
         joint: Where it leaves the body. None, like `length` and `area`, when that end is hidden.
@@ -43,7 +48,8 @@ class Body:
         box: Around the cephalothorax and abdomen, of which `score` is the lower score.
         parts: Its instances' places in the result. `doubtful_parts` fit a neighbour as well, and are given to neither.
         doubts: Why not to rely on the axis, the cut and the body's measures: "no abdomen", "no cephalothorax",
-            "ambiguous pairing", "cut line hidden" or "at the edge".
+            "ambiguous pairing", "cut line hidden", "at the edge", "too many legs", "too many claws",
+            "impossible proportions" or "parts left out".
         axis: The tip of the head, the middle of the cut line, the middle of the abdomen and the tip of the tail.
         cut: The ends of the line between the cephalothorax and the abdomen.
         left_claw: Left as seen from above.
@@ -116,15 +122,25 @@ def find_bodies(
     width: int,
     height: int,
     knows_claws: bool = True,
+    complete: bool = True,
+    lowest: float = 0,
+    threshold: float = 0,
+    picture: Picture | None = None,
 ) -> list[Body]:
     """The animals in one picture, best score first, from each instance's role (see `part_roles`), score and outline.
 
     Args:
         knows_claws: False for a model without that class, whose silence does not mean that claws are missing.
+        complete: False if a limit on their number may have left out instances.
+        lowest: Instances that score less belong to no animal. They only keep a claw from being called missing.
+        threshold: No claw is called missing from an animal that scores less.
+        picture: Without it, the outlines are taken to be all that there is to see.
     """
     parts = [part for index, role in enumerate(roles) if role and (part := Part.of(index, pieces[index]))]
     kinds = ("cephalothorax", "abdomen", "claw", "leg")
-    groups = group_parts(*([part for part in parts if roles[part.index] == kind] for kind in kinds))
+    counted = [part for part in parts if scores[part.index] >= lowest]
+    groups = group_parts(*([part for part in counted if roles[part.index] == kind] for kind in kinds))
+    centres, lengths = np.array([part.centre for part in parts]), np.array([part.length for part in parts])
     bodies = []
     for group in groups:
         own = sorted(part.index for part in (*group.trunk, *group.claws.values(), *group.legs))
@@ -135,6 +151,11 @@ def find_bodies(
             "ambiguous pairing": group.doubtful,
             "cut line hidden": group.gap > _WIDEST_SEAM * group.size,
             "at the edge": at_edge(box, width, height),
+            # Without a class of their own, the limbs that bear the claws may be labelled as legs.
+            "too many legs": len(group.legs) > _WALKING_LEGS + (0 if knows_claws else 2),
+            "too many claws": bool(group.spare_claws),
+            "impossible proportions": _misshapen(group),
+            "parts left out": not complete,
         }
         body = Body(
             box,
@@ -148,12 +169,17 @@ def find_bodies(
         )
         if group.thorax and group.abdomen:
             body = _measured(body, group, group.thorax, group.abdomen)
-        if group.thorax:
-            sure = knows_claws and not body.doubts
-            others = [part for part in parts if part.index not in own and roles[part.index] != "leg"]
-            left, right = (_claw(group, side, sure, others, width, height) for side in SIDES)
-            body = replace(body, left_claw=left, right_claw=right)
-        bodies.append(body)
+        claws = {side: _claw(claw, group, side, width, height) for side, claw in group.claws.items()}
+        if len(claws) < 2 and knows_claws and not body.doubts and body.score >= threshold:
+            near = [parts[i] for i in np.flatnonzero(np.abs(centres - group.cut) < lengths + 3 * group.size)]
+            others = [part for part in near if part.index not in own and roles[part.index] != "leg"]
+            outlined = [part for part in near if scores[part.index] >= threshold]
+            for side in SIDES:
+                if side not in claws and _in_plain_view(group, side, others, width, height):
+                    bare = picture.shows_ground(group, side, outlined) if picture else True
+                    # Where colours cannot tell, the model's silence counts only if it did find the other claw.
+                    claws[side] = Claw("missing" if bare or (bare is None and group.claws) else "unknown")
+        bodies.append(replace(body, left_claw=claws.get("left", Claw()), right_claw=claws.get("right", Claw())))
     return sorted(bodies, key=lambda body: -body.score)
 
 
@@ -185,14 +211,27 @@ def _middle_and_tip(points: Points, base: complex) -> tuple[complex, complex]:
     return middle, middle + onwards * float(((points - middle) / onwards).real.max())
 
 
-def _claw(group: Group, side: str, sure: bool, others: Sequence[Part], width: int, height: int) -> Claw:
-    """No claw is called missing unless `sure`. `others` are the trunks and claws that are not this animal's."""
+def _misshapen(group: Group) -> bool:
+    if not (group.thorax and group.abdomen):
+        return False
+    length, area = group.thorax.length, group.thorax.area
+    return not (
+        _ABDOMEN_LENGTH[0] < group.abdomen.length / length < _ABDOMEN_LENGTH[1]
+        and _ABDOMEN_AREA[0] < group.abdomen.area / area < _ABDOMEN_AREA[1]
+        and all(c.length / length < _LONGEST_CLAW and c.area / area < _LARGEST_CLAW for c in group.claws.values())
+    )
+
+
+def _in_plain_view(group: Group, side: str, others: Sequence[Part], width: int, height: int) -> bool:
+    """Whether the place of that arm is in the picture, and clear of the trunks and claws that are not this animal's."""
     shoulder, size = group.shoulder(side), group.size
-    if not (claw := group.claws.get(side)):
-        # Along where the arm would lie.
-        arm = shoulder + unit(shoulder - group.cut - group.heading * 0.35 * size) * size * np.array([0, 0.3, 0.6])
-        covered = any(np.abs(part.points[:, None] - arm).min() < 0.2 * size for part in others)
-        return Claw("missing" if sure and not covered and not at_edge(_box(arm), width, height) else "unknown")
+    arm = shoulder + unit(shoulder - group.cut - group.heading * 0.35 * size) * size * np.array([0, 0.3, 0.6])
+    covered = any(np.abs(part.points[:, None] - arm).min() < 0.2 * size for part in others)
+    return not covered and not at_edge(_box(arm), width, height)
+
+
+def _claw(claw: Part, group: Group, side: str, width: int, height: int) -> Claw:
+    shoulder, size = group.shoulder(side), group.size
     distances = np.abs(claw.points - shoulder)
     if distances.min() > 0.2 * size:
         return Claw("present")

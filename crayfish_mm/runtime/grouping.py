@@ -5,6 +5,7 @@ of. Each possibility has a cost, and the cheapest are taken first; when a rival 
 marked as doubtful. The proportions are those of a red swamp crayfish seen from above or below, with wide allowances.
 """
 
+import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,11 +13,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from crayfish_mm.runtime.parts import Part, unit
+from crayfish_mm.runtime.parts import Part, Points, unit
 
 _PAIR_LIMIT, _PAIR_MARGIN = 7.0, 1.0
 _LIMB_LIMIT, _LIMB_MARGIN = 5.5, 0.5
+_SPARE_LIMIT = 3.0
 _SAME_PART = 0.6
+_FARTHEST_LIMB = 4.2  # In lengths of the cephalothorax. Beyond it, every cost is over its limit.
 
 Span = tuple[float, float]
 
@@ -48,6 +51,7 @@ class Group:
     Attributes:
         claws: By side, left or right as seen from above.
         contested: Limbs that may be this animal's or a neighbour's, and are given to neither.
+        spare_claws: Further claws that grow out of it, on a side that has one already.
         gap: Between the cephalothorax and the abdomen, in pixels.
         doubtful: Another pairing of cephalothorax and abdomen fits nearly as well.
     """
@@ -61,6 +65,7 @@ class Group:
     claws: dict[str, Part] = field(default_factory=dict)
     legs: list[Part] = field(default_factory=list)
     contested: list[Part] = field(default_factory=list)
+    spare_claws: list[Part] = field(default_factory=list)
 
     @property
     def trunk(self) -> list[Part]:
@@ -81,33 +86,37 @@ def group_parts(
     thoraxes: Sequence[Part], abdomens: Sequence[Part], claws: Sequence[Part], legs: Sequence[Part]
 ) -> list[Group]:
     """A group for each pair and for each half without a partner. Limbs that fit none are left out."""
+    claw_ends, leg_ends = (np.array([limb.ends for limb in limbs], complex).reshape(-1, 2) for limbs in (claws, legs))
     groups = [
-        _facing(group.thorax, claws, legs) if group.thorax and not group.abdomen else group
+        _facing(group.thorax, claw_ends, leg_ends) if group.thorax and not group.abdomen else group
         for group in _pair_up(thoraxes, abdomens)
     ]
     if hosts := [group for group in groups if group.thorax]:
-        _give_claws(claws, hosts)
-        for leg, costs in zip(legs, _limb_costs(legs, hosts, _LEG).min(axis=2), strict=True):
+        _give_claws(claws, hosts, _limb_costs(claw_ends, hosts, _CLAW))
+        for leg, costs in zip(legs, _limb_costs(leg_ends, hosts, _LEG).min(axis=2), strict=True):
             if (owner := _owner(leg, costs, hosts)) is not None:
                 hosts[owner].legs.append(leg)
     return groups
 
 
-def _facing(thorax: Part, claws: Sequence[Part], legs: Sequence[Part]) -> Group:
+def _facing(thorax: Part, claw_ends: Points, leg_ends: Points) -> Group:
     """A cephalothorax without an abdomen faces the way that the limbs around it fit better."""
     headings = (thorax.axis, -thorax.axis)
     ways = [Group(thorax, None, thorax.centre - heading * thorax.length * 0.45, heading) for heading in headings]
-    costs = np.concatenate([_limb_costs(claws, ways, _CLAW), _limb_costs(legs, ways, _LEG)]).min(axis=2)
+    costs = np.concatenate([_limb_costs(claw_ends, ways, _CLAW), _limb_costs(leg_ends, ways, _LEG)]).min(axis=2)
     return ways[int(costs.clip(max=_LIMB_LIMIT).sum(axis=0).argmin())]
 
 
 def _pair_up(thoraxes: Sequence[Part], abdomens: Sequence[Part]) -> list[Group]:
-    costs = np.array([_pair_cost(thorax, abdomen) for thorax in thoraxes for abdomen in abdomens])
-    costs = costs.reshape(len(thoraxes), len(abdomens))
+    apart = np.abs(np.subtract.outer(*([part.centre for part in parts] for parts in (thoraxes, abdomens))))
+    sizes = np.maximum.outer(*([part.length for part in parts] for parts in (thoraxes, abdomens)))
+    costs = np.full(apart.shape, math.inf)
+    for row, column in np.argwhere((0.25 * sizes < apart) & (apart < 1.6 * sizes)):
+        costs[row, column] = _pair_cost(thoraxes[row], abdomens[column])
     partners: dict[int, int] = {}
-    for row, column in zip(*np.unravel_index(np.argsort(costs, axis=None), costs.shape), strict=True):
-        if costs[row, column] < _PAIR_LIMIT and row not in partners and column not in partners.values():
-            partners[int(row)] = int(column)
+    for row, column in sorted(np.argwhere(costs < _PAIR_LIMIT).tolist(), key=lambda pair: costs[*pair]):
+        if row not in partners and column not in partners.values():
+            partners[row] = column
     spare_rows = [row for row in range(len(thoraxes)) if row not in partners]
     spare_columns = [column for column in range(len(abdomens)) if column not in partners.values()]
     groups = []
@@ -124,8 +133,6 @@ def _pair_up(thoraxes: Sequence[Part], abdomens: Sequence[Part]) -> list[Group]:
 
 def _pair_cost(thorax: Part, abdomen: Part) -> float:
     size, between = max(thorax.length, abdomen.length), thorax.centre - abdomen.centre
-    if not 0.25 * size < abs(between) < 1.6 * size:
-        return math.inf
     gap = thorax.distances(abdomen).min() / size
     unequal = max(abs(math.log(thorax.area / abdomen.area)) - 0.5, 0)
     return gap / 0.1 + (thorax.askew(between) / 0.35) ** 2 + (abdomen.askew(between) / 0.55) ** 2 + unequal
@@ -143,16 +150,23 @@ def _joined(thorax: Part, abdomen: Part) -> Group:
     return Group(thorax, abdomen, thorax.centre + heading * behind, heading, gap)
 
 
-def _give_claws(claws: Sequence[Part], hosts: Sequence[Group]) -> None:
-    """One to a side, the surest first."""
-    costs = _limb_costs(claws, hosts, _CLAW)
-    for _ in claws:
-        claw = int(costs.min(axis=(1, 2)).argmin())
-        if (owner := _owner(claws[claw], costs[claw].min(axis=1), hosts)) is not None:
-            side = int(costs[claw, owner].argmin())
-            hosts[owner].claws[("left", "right")[side]] = claws[claw]
+def _give_claws(claws: Sequence[Part], hosts: Sequence[Group], fits: NDArray[np.floating]) -> None:
+    """One to a side, the surest first. `fits` are their `_limb_costs`."""
+    costs = fits.copy()
+    queue = sorted((each.min(), index) for index, each in enumerate(costs))
+    while queue:
+        cost, index = heapq.heappop(queue)
+        claw, best = claws[index], costs[index].min()
+        if best > cost:  # Another claw has taken its first choice.
+            heapq.heappush(queue, (best, index))
+        elif (owner := _owner(claw, costs[index].min(axis=1), hosts)) is not None:
+            side = int(costs[index, owner].argmin())
+            hosts[owner].claws[("left", "right")[side]] = claw
             costs[:, owner, side] = math.inf
-        costs[claw] = math.inf
+        elif best >= _LIMB_LIMIT and fits[index].min() < _SPARE_LIMIT:
+            host = hosts[int(fits[index].min(axis=1).argmin())]
+            if claw.share_within([*host.claws.values(), *host.spare_claws]) < _SAME_PART:
+                host.spare_claws.append(claw)
 
 
 def _owner(limb: Part, costs: NDArray[np.floating], hosts: Sequence[Group]) -> int | None:
@@ -167,10 +181,11 @@ def _owner(limb: Part, costs: NDArray[np.floating], hosts: Sequence[Group]) -> i
     return None
 
 
-def _limb_costs(limbs: Sequence[Part], hosts: Sequence[Group], socket: _Socket) -> NDArray[np.floating]:
+def _limb_costs(limb_ends: Points, hosts: Sequence[Group], socket: _Socket) -> NDArray[np.floating]:
     """(limbs, hosts, 2 sides), taking as the base whichever end of the limb fits better."""
     cuts, scales = np.array([(host.cut, host.heading * host.size) for host in hosts]).T
-    ends = (np.array([limb.ends for limb in limbs], complex).reshape(-1, 2, 1) - cuts) / scales
+    near, host = np.nonzero(np.abs(limb_ends[:, :1] - cuts) < _FARTHEST_LIMB * np.abs(scales))
+    ends = (limb_ends[near] - cuts[host, None]) / scales[host, None]
     bases = np.stack([ends.conj(), ends], axis=-1)
     tips = bases[:, ::-1]
     sockets = bases.real.clip(*socket.ahead) + 1j * bases.imag.clip(*socket.aside)
@@ -186,4 +201,6 @@ def _limb_costs(limbs: Sequence[Part], hosts: Sequence[Group], socket: _Socket) 
     costs = 1.5 * np.log1p(np.abs(apart) / 0.06) + 2 * bend
     costs += 3 * beyond(np.angle(limb * -1j) + np.pi / 2, socket.angle)
     costs += 8 * (reach - socket.reach[1]).clip(0) + 4 * (socket.reach[0] - reach).clip(0)
-    return costs.min(axis=1)
+    table = np.full((len(limb_ends), len(hosts), 2), math.inf)
+    table[near, host] = costs.min(axis=1)
+    return table

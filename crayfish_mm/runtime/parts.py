@@ -38,11 +38,11 @@ def part_roles(classes: Iterable[str]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Part:
-    """One instance. All but `area` and `points` describe its convex hull, which a limb lying across it hardly changes.
+    """One instance. From `centre` on, the measures are of its convex hull, which a limb across it hardly changes.
 
     Attributes:
         index: Its place among the result's instances.
-        points: Evenly spaced along its outer rings.
+        rings: Its outer rings, and `points` are evenly spaced along them.
         axis: A unit vector along its length, either way.
         elongation: 0 for a disc, whose `axis` means nothing, and 1 for a line.
         ends: Its two extremes along `axis`.
@@ -50,6 +50,7 @@ class Part:
 
     index: int
     area: float
+    rings: Sequence[Points]
     points: Points
     centre: complex
     axis: complex
@@ -71,11 +72,12 @@ class Part:
         hull = cv2.moments(cv2.convexHull(np.concatenate(outers)))
         stretch = complex(hull["mu20"] - hull["mu02"], 2 * hull["mu11"]) / (hull["mu20"] + hull["mu02"])
         axis = cmath.rect(1, cmath.phase(stretch) / 2)
-        points = _evenly([outer.view(np.complex64)[:, 0] for outer in outers])
+        outlines = [outer.view(np.complex64)[:, 0] for outer in outers]
+        points = _evenly(outlines)
         along = (points / axis).real
         ends = complex(points[along.argmin()]), complex(points[along.argmax()])
         centre = complex(hull["m10"], hull["m01"]) / hull["m00"]
-        return cls(index, sum(areas), points, centre, axis, abs(stretch), ends)
+        return cls(index, sum(areas), outlines, points, centre, axis, abs(stretch), ends)
 
     def distances(self, other: "Part") -> NDArray[np.floating]:
         """From each of this part's points to the other's outline."""
@@ -83,6 +85,7 @@ class Part:
 
     def share_within(self, others: Sequence["Part"]) -> float:
         """How much of it the others' convex hulls cover between them, from 0 to 1."""
+        others = [part for part in others if abs(part.centre - self.centre) < part.length + self.length]
         hulls = [cv2.convexHull(part.points.astype(np.complex64)[:, None].view(np.float32)) for part in (self, *others)]
         shared = sum(cv2.intersectConvexConvex(hulls[0], hull)[0] for hull in hulls[1:])
         return min(shared / max(cv2.contourArea(hulls[0]), 1), 1)

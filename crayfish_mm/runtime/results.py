@@ -1,7 +1,7 @@
 """What a model found in one image."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +9,27 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.runtime.absence import Picture
 from crayfish_mm.runtime.bodies import Body, find_bodies
 from crayfish_mm.runtime.masks import CellMask
 from crayfish_mm.runtime.parts import part_roles
 from crayfish_mm.runtime.sexing import Animal
 from crayfish_mm.runtime.shapes import Piece, Ring, Rle
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What animals are put together from, whichever instances are shown.
+
+    Attributes:
+        found: Every part that scores `lowest` or more, and fainter claws.
+        threshold: The model's own.
+    """
+
+    found: "Result"
+    lowest: float = 0
+    threshold: float = 0
+    picture: Picture | None = None
 
 
 @dataclass(frozen=True)
@@ -24,6 +40,7 @@ class Result:
         boxes: (n, 4) x1, y1, x2, y2.
         masks: None from a model that finds boxes only.
         animals: Each animal's sex, from a model whose classes are an animal and the two sexes' gonads.
+        truncation: Why instances may have been left out, and what to do about it. None if no limit was reached.
     """
 
     width: int
@@ -34,9 +51,23 @@ class Result:
     class_ids: NDArray[np.int64]
     masks: Sequence[CellMask] | None
     animals: Sequence[Animal] | None = None
+    truncation: str | None = None
+    evidence: Evidence | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.scores)
+
+    @property
+    def truncated(self) -> bool:
+        """Whether a limit on the number of instances was reached, so that the picture may hold more."""
+        return self.truncation is not None
+
+    def select(self, places: NDArray[np.intp]) -> "Result":
+        """The same result with only these instances."""
+        masks = None if self.masks is None else [self.masks[place] for place in places]
+        return replace(
+            self, boxes=self.boxes[places], scores=self.scores[places], class_ids=self.class_ids[places], masks=masks
+        )
 
     @property
     def labels(self) -> list[str]:
@@ -59,12 +90,47 @@ class Result:
 
     @cached_property
     def bodies(self) -> list[Body] | None:
-        """The parts put together as measured animals. None unless the model outlines a cephalothorax and an abdomen."""
+        """The parts put together as measured animals. None unless the model outlines a cephalothorax and an abdomen.
+
+        An animal is listed if either half of it is among the instances, and is measured on the hidden parts too.
+        """
         roles = part_roles(self.classes)
         if not roles or self.masks is None:
             return None
-        found = [roles.get(label) for label in self.labels]
-        return find_bodies(found, self.scores.tolist(), self.pieces, self.width, self.height, "claw" in roles.values())
+        evidence = self.evidence or Evidence(self)
+        found = evidence.found
+        shown = {key: place for place, key in enumerate(self._keys())}
+        places = [shown.get(key) for key in found._keys()]
+        pieces = [
+            mask.pieces() if place is None else self.pieces[place]
+            for place, mask in zip(places, found.masks or (), strict=True)
+        ]
+        kinds = [roles.get(label) for label in found.labels]
+        bodies = find_bodies(
+            kinds,
+            found.scores.tolist(),
+            pieces,
+            self.width,
+            self.height,
+            knows_claws="claw" in roles.values(),
+            complete=not found.truncated,
+            lowest=evidence.lowest,
+            threshold=evidence.threshold,
+            picture=evidence.picture,
+        )
+
+        def among_shown(indices: Iterable[int]) -> tuple[int, ...]:
+            return tuple(place for index in indices if (place := places[index]) is not None)
+
+        return [
+            replace(body, parts=among_shown(body.parts), doubtful_parts=among_shown(body.doubtful_parts))
+            for body in bodies
+            if among_shown(index for index in body.parts if kinds[index] in ("cephalothorax", "abdomen"))
+        ]
+
+    def _keys(self) -> list[tuple[float, ...]]:
+        """What tells an instance from the others, also in another result from the same outputs."""
+        return list(map(tuple, np.c_[self.class_ids, self.scores, self.boxes].tolist()))
 
     def rows(self) -> list[tuple[Any, ...]]:
         """Label, score, x1, y1, x2, y2 and the mask's area in pixels (None without masks), rounded for files."""
@@ -82,4 +148,5 @@ class Result:
             for (label, score, *box, _), rle in zip(self.rows(), self.rles, strict=True)
         ]
         animals = {} if self.animals is None else {"animals": [asdict(animal) for animal in self.animals]}
-        return {"width": self.width, "height": self.height, "instances": instances, **animals}
+        truncated = {"truncated": True} if self.truncated else {}
+        return {"width": self.width, "height": self.height, "instances": instances, **animals, **truncated}

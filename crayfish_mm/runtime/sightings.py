@@ -11,8 +11,9 @@ from pycocotools import mask as coco_mask
 
 from crayfish_mm.runtime.bodies import Body, at_edge
 from crayfish_mm.runtime.parts import Part
+from crayfish_mm.runtime.postprocess import suppress
 from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.sexing import Animal, Box, SexRule, combine_views, distinct_boxes
+from crayfish_mm.runtime.sexing import Animal, Box, SexRule, combine_views
 from crayfish_mm.runtime.shapes import Rle
 
 _KEPT = 9
@@ -144,7 +145,7 @@ def _things(result: Result) -> list[Thing]:
     things = []
     taken: list[Rle] = []
     boxes = result.boxes.astype(float)
-    for index in distinct_boxes(boxes, _SAME_BOX).tolist():
+    for index in suppress(result.boxes, np.zeros_like(result.class_ids), _SAME_BOX, len(result)).tolist():
         if rle := result.rles[index]:
             if taken and coco_mask.iou([rle], taken, [0] * len(taken)).max() > _SAME_MASK:
                 continue

@@ -13,7 +13,7 @@ from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
 from crayfish_mm.models.mmdet_parts import adapted
 from crayfish_mm.registry import MODELS, Spec, build
 from crayfish_mm.runtime.masks import MASK_STRIDE
-from crayfish_mm.runtime.postprocess import Outputs, postprocess
+from crayfish_mm.runtime.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.runtime.preprocess import Frame, Resize
 
 
@@ -80,10 +80,15 @@ class Detector(nn.Module):
         return per_image(self(images))
 
     def predict(
-        self, batch_inputs: Tensor, batch_data_samples: Sequence[DetDataSample], conf: float = 0.001, max_det: int = 300
+        self,
+        batch_inputs: Tensor,
+        batch_data_samples: Sequence[DetDataSample],
+        conf: float = 0.001,
+        max_det: int | None = None,
     ) -> Sequence[DetDataSample]:
         """Fill in each sample's `pred_instances`, at its `ori_shape`. `masks` is a list of COCO RLEs."""
         for sample, outputs in zip(batch_data_samples, self.outputs(batch_inputs), strict=True):
+            check_finite(outputs)
             frame = Frame(*sample.ori_shape[::-1], *sample.img_shape[::-1])
             found = postprocess(outputs, frame, (), conf, max_det, self.nms_iou)
             bboxes, scores, labels = map(torch.from_numpy, (found.boxes, found.scores, found.class_ids))
