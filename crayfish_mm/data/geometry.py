@@ -13,10 +13,15 @@ from crayfish_mm.runtime.shapes import Piece, Ring, trace
 _COMPRESSED_RUNS = re.compile(r"(?:[P-o]{0,6}[0-O])++")
 
 
-def rectangle(x1: float, y1: float, x2: float, y2: float) -> Ring:
-    """From two opposite corners in any order."""
+def rectangle(x1: float, y1: float, x2: float, y2: float, degrees: float = 0) -> Ring:
+    """From two opposite corners in any order, then turned about its centre: clockwise, as an image is seen."""
     (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
-    return np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], dtype=float)
+    ring = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], dtype=float)
+    if not degrees % 360:
+        return ring
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    centre = ring.mean(axis=0)
+    return ((ring - centre) @ [[cos, sin], [-sin, cos]] + centre).round(6)
 
 
 def circle(centre: NDArray[np.floating], radius: float) -> Ring:
@@ -30,6 +35,13 @@ def bounds(pieces: Sequence[Piece]) -> tuple[float, float, float, float]:
     points = pieces[0][0] if len(pieces) == 1 else np.concatenate([piece[0] for piece in pieces])
     (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
     return x1, y1, x2, y2
+
+
+def box_overlap(first: Sequence[float], second: Sequence[float]) -> float:
+    """The intersection over union of two boxes, each x1, y1, x2, y2."""
+    width, height = (max(min(first[i + 2], second[i + 2]) - max(first[i], second[i]), 0) for i in (0, 1))
+    both = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))
+    return width * height / (both - width * height) if width * height else 0
 
 
 def surrounds(outer: Piece, inner: Piece) -> bool:

@@ -1,15 +1,19 @@
 """Reading a folder of labels as it is. Each format's module makes sheets, and one path turns those into records."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import Path
 
 from crayfish_mm.data.formats import coco, labelme, visdrone, voc, yolo
 from crayfish_mm.data.formats.assemble import assemble
 from crayfish_mm.data.formats.classes import class_key, name_classes
 from crayfish_mm.data.formats.folder import Folder
+from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import Labels, Sheet
+from crayfish_mm.data.formats.split_lists import apply_split_lists
+from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.thumbnails import require_cache
 from crayfish_mm.errors import CrayfishError
@@ -38,10 +42,13 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
         raise CrayfishError(f"{path}: no such file or folder")
     require_cache()
     fixed = options.classes if classes is None else classes
-    name, labels = _best_format(Folder(path), options.format, options.classes or classes)
+    name, labels = _best_format(Folder(path), options, classes)
+    apply_split_lists(labels, voc=name == "voc")
     _add_unlabelled(labels, options)
     _set_prelabels_apart(labels)
     _exclude(labels, options.exclude)
+    judge_empty_images(labels, options, saved_by_hand=name not in ("coco", "yolo", "voc"))
+    judge_crowds(labels, options)
     names = name_classes(labels, options.aliases, fixed)
     records = assemble(labels, options)
     if not records and not any(problem.level == "error" for problem in labels.problems):
@@ -50,16 +57,22 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     return Dataset(labels.folder.root, names, records, (), name, protocol).with_problems(labels.problems)
 
 
-def _best_format(folder: Folder, wanted: str, classes: Sequence[str] | None) -> tuple[str, Labels]:
+def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | None) -> tuple[str, Labels]:
     """Converters leave their output beside its source, so try every format and take the one with the most images."""
-    found = _read_json_formats(folder) if wanted in ("auto", "labelme", "coco") else {}
-    readers = {"voc": voc.read, "visdrone": visdrone.read, "yolo": lambda folder: yolo.read(folder, classes)}
+    wanted = options.format
+    found = _read_json_formats(folder, options) if wanted in ("auto", "labelme", "coco") else {}
+    readers: dict[str, Callable[[Folder], Labels]] = {
+        "voc": partial(voc.read, classes=options.classes or classes),
+        "visdrone": visdrone.read,
+        "yolo": partial(yolo.read, options=options, model_classes=classes),
+    }
     found |= {name: read(folder) for name, read in readers.items() if wanted in ("auto", name)}
     sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
-    best = max(sizes, key=lambda name: sizes[name])
-    if not any(sizes[best]):
+    # A file of predictions covers every image, but must not hide the labels that people drew on some.
+    best = max(sizes, key=lambda name: (_drawn_by_people(found[name]), sizes[name]))
+    if not any(sizes[best]) or (not found[best].sheets and unread_labels(folder)):
         kinds = "LabelMe, COCO, YOLO, VOC or VisDrone" if wanted == "auto" else wanted
-        raise CrayfishError(f"{folder.path}: found no {kinds} labels. Give the folder that holds images and labels.")
+        raise CrayfishError(f"{folder.path}: found no {kinds} labels. {what_was_found(folder)}")
     for name in sizes:
         if name != best and sizes[name][0]:
             message = (
@@ -69,22 +82,28 @@ def _best_format(folder: Folder, wanted: str, classes: Sequence[str] | None) -> 
     return best, found[best]
 
 
+def _drawn_by_people(labels: Labels) -> int:
+    sheets = [sheet for sheet in labels.sheets if not sheet.model_made]
+    return len({sheet.image for sheet in sheets}) * any(sheet.shapes for sheet in sheets)
+
+
 def _size(labels: Labels) -> tuple[int, int]:
     """The images labelled and, to decide between formats that have none, the signs of trying."""
     readable = any(sheet.shapes for sheet in labels.sheets) or not labels.problems
     return len({sheet.image for sheet in labels.sheets}) * readable, len(labels.sheets) + len(labels.problems)
 
 
-def _read_json_formats(folder: Folder) -> dict[str, Labels]:
+def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, Labels]:
     as_labelme, as_coco, unreadable = Labels(folder), Labels(folder), Labels(folder)
     for path in folder.with_suffix(".json"):
         with unreadable.reading(path):
             document = labelme.load(path)
-            for module, labels in ((labelme, as_labelme), (coco, as_coco)):
-                if module.recognises(document):
-                    with labels.reading(path):
-                        module.add(labels, path, document)
-                    break
+            if labelme.recognises(document):
+                with as_labelme.reading(path):
+                    labelme.add(as_labelme, path, document)
+            elif coco.recognises(document):
+                with as_coco.reading(path):
+                    coco.add(as_coco, path, document, options)
     for labels in (as_labelme, as_coco):
         labels.problems += unreadable.problems
     return {"labelme": as_labelme, "coco": as_coco}
@@ -94,7 +113,8 @@ def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
     """An image that nobody has labelled may well show animals, so it is not taken for an empty one unless asked."""
     folder = labels.folder
     known = {sheet.image for sheet in labels.sheets} | labels.unused
-    broken = {Path(problem.file).with_suffix("") for problem in labels.problems if problem.level == "error"}
+    errors = (problem for problem in labels.problems if problem.level == "error" and problem.file != ".")
+    broken = {Path(problem.file).with_suffix("") for problem in errors}
     for image in folder.images if folder.whole else ():
         if image in known or Path(folder.name(image)).with_suffix("") in broken:
             continue

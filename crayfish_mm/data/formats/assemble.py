@@ -11,6 +11,7 @@ import numpy as np
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.whole_set import judge_losses, judge_placement
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.data.thumbnails import Thumbnail, in_threads, thumbnail_of
 from crayfish_mm.runtime.images import ImageError
@@ -24,14 +25,20 @@ _WHOLE = 0.6
 def assemble(labels: Labels, options: ReadOptions) -> list[Record]:
     sheets = _one_for_each_image(labels)
     placed = []
+    extents, sizes = [], []
     for sheet, thumbnail in zip(sheets, in_threads(_opened, sheets), strict=True):
         if isinstance(thumbnail, ImageError):
             file, what = (sheet.file, "its embedded image: ") if sheet.embedded else (sheet.image, "")
             labels.report("error", "bad-image", file, what + thumbnail.reason)
         elif move := _to_upright(labels, sheet, thumbnail, options):
             sheet.size = (thumbnail.width, thumbnail.height)
-            sheet.shapes = list(_inside(labels, sheet, move, *sheet.size))
+            drawn = [replace(shape, pieces=geometry.moved(shape.pieces, move)) for shape in sheet.shapes]
+            extents += (here := [geometry.bounds(shape.pieces) for shape in drawn if _has_points(shape)])
+            sizes += [sheet.size] * len(here)
+            sheet.shapes = list(_inside(labels, sheet, drawn, *sheet.size))
             placed.append((sheet, sheet.size))
+    judge_placement(labels, options, extents, sizes)
+    judge_losses(labels)
     usual = _usual_areas(placed)
     return [
         Record(
@@ -59,9 +66,14 @@ def _opened(sheet: Sheet) -> Thumbnail | ImageError:
 
 
 def _one_for_each_image(labels: Labels) -> list[Sheet]:
-    """A second copy of the same labels is harmless. With two that differ, nobody can say which is right."""
+    """A second copy of the same labels is harmless. With two that differ, nobody can say which is right.
+
+    A model's labels give way to a person's.
+    """
     kept: dict[Path, Sheet] = {}
-    for sheet in sorted(labels.sheets, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
+    checked = {sheet.image for sheet in labels.sheets if not sheet.model_made}
+    sheets = [sheet for sheet in labels.sheets if not (sheet.model_made and sheet.image in checked)]
+    for sheet in sorted(sheets, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
         first = kept.setdefault(sheet.image, sheet)
         if first is sheet:
             continue
@@ -84,7 +96,8 @@ def _to_upright(labels: Labels, sheet: Sheet, image: Thumbnail, options: ReadOpt
     upright = (image.width, image.height)
     stored = upright[::-1] if image.orientation > 4 else upright
     declared = sheet.size or upright
-    sizes = f"declares {declared[0]}x{declared[1]}, but {sheet.image.name} is {image.width}x{image.height}"
+    shown = "its embedded image (imageData)" if sheet.embedded else sheet.image.name
+    sizes = f"declares {declared[0]}x{declared[1]}, but {shown} is {image.width}x{image.height}"
     turn = f"EXIF orientation {image.orientation}"
     size_tells = sheet.size is not None and stored != upright
     raw = False
@@ -92,7 +105,8 @@ def _to_upright(labels: Labels, sheet: Sheet, image: Thumbnail, options: ReadOpt
         labels.report("note", "scaled", sheet, f"{sizes}; its points were scaled")
         return lambda ring: ring * np.divide(upright, declared)
     if declared not in (upright, stored):
-        message = f"{sizes}. Restore the image or, if it was only resized, set data.read.frame=scaled"
+        remedy = f"Set imageData to null to use {sheet.image.name}" if sheet.embedded else "Restore the image"
+        message = f"{sizes}. {remedy} or, if it was only resized, set data.read.frame=scaled"
         labels.report("error", "size-mismatch", sheet, message)
         return None
     if declared != upright:
@@ -119,15 +133,19 @@ def _to_upright(labels: Labels, sheet: Sheet, image: Thumbnail, options: ReadOpt
     return move
 
 
-def _inside(labels: Labels, sheet: Sheet, move: Callable[[Ring], Ring], width: int, height: int) -> Iterator[Shape]:
-    """The sheet's shapes in the upright image, without what has no area there or was drawn twice."""
+def _has_points(shape: Shape) -> bool:
+    return any(len(piece[0]) for piece in shape.pieces)
+
+
+def _inside(labels: Labels, sheet: Sheet, shapes: Sequence[Shape], width: int, height: int) -> Iterator[Shape]:
+    """What lies in the image of a sheet's upright `shapes`, without what has no area there or was drawn twice."""
     seen: dict[tuple[str, bool, bytes], str] = {}
-    for shape in sheet.shapes:
+    for shape in shapes:
         name = repr(shape.label)
         if (first := seen.setdefault(_identity(shape), shape.where)) is not shape.where:
             labels.report("warning", "drawn-twice", sheet, f"{name} repeats {first} exactly; left out", shape.where)
             continue
-        pieces = [piece for piece in geometry.moved(shape.pieces, move) if geometry.has_area(piece)]
+        pieces = [piece for piece in shape.pieces if geometry.has_area(piece)]
         if len(pieces) < max(len(shape.pieces), 1):
             few = any(len(piece[0]) < 3 for piece in shape.pieces)
             message = f"{'a piece of ' if pieces else ''}{name} has {'fewer than 3 points' if few else 'no area'}"

@@ -9,14 +9,25 @@ from fnmatch import fnmatchcase
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
 from crayfish_mm.errors import CrayfishError, suggest
 
-_BACKGROUND = "_background_"
 _SEPARATORS = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 _RARE = 0.2
+_NUMBERED = re.compile(r"(?P<name>.*[^\d\s_#.-])(?P<mark>[\s_#.-]*)(?P<number>\d{1,9})")
+_NEARLY_ALWAYS = 0.8
 
 
 def class_key(name: str) -> str:
     """Equal for names that differ in case, outer spaces, full-width letters, or a space for `_` or `-`."""
     return _SEPARATORS.sub(" ", _tidy(unicodedata.normalize("NFKC", name)).casefold())
+
+
+def is_background(name: str) -> bool:
+    """Whether it is what tools call the class of everything else: `background`, `_background_`, `__background__`."""
+    return class_key(name).strip("_") == "background"
+
+
+def _is_no_class(name: str) -> bool:
+    """Without underscores, `background` may be a class that a lab has made itself."""
+    return is_background(name) and "_" in name
 
 
 def _tidy(name: str) -> str:
@@ -33,7 +44,7 @@ def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Seque
     for sheet in labels.sheets:
         for shape in sheet.shapes:
             uses[shape.label].append((sheet, shape))
-    declared = [name for names in labels.declared for name in names]
+    declared = [name for names in labels.declared for name in names if name in uses or not is_background(name)]
     typed = [*declared, *sorted(uses, key=class_key)]
     known = {*typed, *aliases, *(fixed or ())}
     targets = {label: _aliased(_in_chinese(label, known), aliases) for label in typed}
@@ -59,6 +70,10 @@ def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Seque
             sheet.category_ids = {resolved[old]: n for old, n in sheet.category_ids.items() if old in resolved}
     if fixed is None:
         _report_misspellings(labels, [{resolved.get(name) for name in listed} for listed in labels.declared])
+        _report_numbered(labels, {resolved.get(name) for name in declared}, aliases)
+        for name in filter(is_background, names.values()):
+            message = f"{name!r} is read as a class to find. If it is not one, leave it out with data.read.aliases"
+            labels.report("warning", "background-class", labels.folder.path, message)
     return list(names.values())
 
 
@@ -73,7 +88,7 @@ def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:
     exact = (target for alias, target in aliases.items() if class_key(alias) == key)
     patterns = (target for alias, target in aliases.items() if fnmatchcase(key, class_key(alias)))
     target = next(exact, next(patterns, label))
-    return None if target is None or class_key(target) == _BACKGROUND else _tidy(target)
+    return None if target is None or _is_no_class(target) else _tidy(target)
 
 
 def _report_mapping(
@@ -86,6 +101,8 @@ def _report_mapping(
 ) -> None:
     if target is not None and name is None:
         message = f"unknown class {target!r}. {suggest(target, known)}" if target else "its label is blank"
+        if (numbered := _NUMBERED.fullmatch(target)) and class_key(numbered["name"]) in map(class_key, known):
+            message += f" To drop the numbers, set data.read.aliases={_alias(numbered, [])}"
         for sheet, shape in uses:
             labels.report("error", "unknown-class", sheet, message, shape.where)
     elif name != label:
@@ -123,3 +140,43 @@ def _told_apart(first: str, second: str) -> bool:
     """Names that differ on purpose: by a number, a one-letter word (`claw l`, `claw r`), or a Chinese character."""
     bare = [re.sub(r"\d+|\b\w\b|\s", "", class_key(name)) for name in (first, second)]
     return bare[0] == bare[1] or not (first + second).isascii() or max(map(len, bare)) < 4
+
+
+def _report_numbered(labels: Labels, declared: Container[str | None], aliases: Mapping[str, str | None]) -> None:
+    """`claw-1`, `claw-2` may count the claws of each image, as old LabelMe examples did, and not name two classes.
+
+    Such labels occur once in an image, and several together. Classes such as `stage 1` repeat, or stand alone.
+    """
+    families: dict[str, list[list[re.Match[str]]]] = defaultdict(list)
+    for sheet in labels.sheets:
+        here = defaultdict(list)
+        for shape in sheet.shapes:
+            if (found := _NUMBERED.fullmatch(shape.label)) and shape.label not in aliases.values():
+                here[class_key(found["name"])].append(found)
+        for key, members in here.items():
+            families[key].append(members)
+    every = {shape.label for sheet in labels.sheets for shape in sheet.shapes}
+    for key, images in families.items():
+        counts = [Counter(int(found["number"]) for found in members) for members in images]
+        once = [times == 1 for count in counts for times in count.values()]
+        if max(map(len, counts)) < 2 or sum(once) < _NEARLY_ALWAYS * len(once):
+            continue
+        names = sorted({found.string for members in images for found in members}, key=lambda name: (len(name), name))
+        first = 2 if key in map(class_key, every) else 1  # The first claw may be just `claw`.
+        counting = [min(count) <= first and max(count) - min(count) < len(count) for count in counts]
+        sure = sum(counting) >= _NEARLY_ALWAYS * len(counts) and not any(name in declared for name in names)
+        if sure or len(names) >= 3:
+            found = images[0][0]
+            clashes = any(class_key(name).startswith(key) and class_key(name) != key for name in every - set(names))
+            message = (
+                f"{names[0]!r} to {names[-1]!r} are {len(names):,} classes, but look like numbered instances of one. "
+                f"Join them with data.read.aliases={_alias(found, names if clashes else [])}, "
+                "or keep them apart by listing every class in data.read.classes"
+            )
+            labels.report("error" if sure else "warning", "numbered-labels", labels.folder.path, message)
+
+
+def _alias(numbered: re.Match[str], labels: Sequence[str]) -> str:
+    """The setting that takes the number off `labels`, or off every label that starts as this one does."""
+    keys = labels or [f"{numbered['name']}{numbered['mark']}*"]
+    return '"{' + ",".join(f"{key!r}:{numbered['name']!r}" for key in keys) + '}"'

@@ -1,6 +1,6 @@
 """COCO JSON, with polygons, run-length masks and crowds, as Roboflow, CVAT and others export it."""
 
-import re
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,12 +10,16 @@ from pycocotools import mask as coco_mask
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.folder import as_posix, split_named
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.folder import as_posix, split_in_name
+from crayfish_mm.data.formats.options import ReadOptions
+from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
 from crayfish_mm.data.formats.text import Coordinate, limit_points
+from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners
 from crayfish_mm.data.records import Dataset, Instance, Record
 from crayfish_mm.runtime.images import MAX_PIXELS
 from crayfish_mm.runtime.shapes import Piece, pieces_to_rle
+
+_Size = tuple[int | None, int | None]
 
 
 class _Entry(BaseModel):
@@ -33,9 +37,12 @@ class _Image(_Entry):
     file_name: str
     width: int | None = None
     height: int | None = None
+    model_made: bool | None = None
+    """Only `crayfish data convert` writes this."""
 
 
 class _File(_Entry):
+    info: Any = None
     images: list[_Image]
     categories: list[_Category]
     annotations: list[Any] | None = None
@@ -56,17 +63,30 @@ class _Annotation(_Entry):
     iscrowd: bool | None = None
     ignore: bool | None = None
     score: float | None = None
-    attributes: Any = None
+    area: Any = None
+    bbox_mode: Any = None
+    attributes: Annotated[dict[str, Any], BeforeValidator(lambda v: v if isinstance(v, dict) else {})] = {}
+    rotation: Coordinate | None = None
+
+    @property
+    def from_cvat(self) -> bool:
+        """CVAT gives every annotation this attribute."""
+        return "occluded" in self.attributes
 
 
 _POLYGONS = TypeAdapter(list[list[Coordinate]])
+_DEGREES = TypeAdapter(Coordinate)
+_SUPERVISION = "common-objects"
+"""The supercategory that the library `supervision` gives every class."""
+_DETECTRON_CORNERS = 0
+"""detectron2's `bbox_mode` for x1, y1, x2, y2."""
 
 
 def recognises(document: Any) -> bool:
     return isinstance(document, dict) and "images" in document and bool({"categories", "annotations"} & set(document))
 
 
-def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
+def add(labels: Labels, path: Path, document: dict[str, Any], options: ReadOptions) -> None:
     if "categories" not in document and "captions" in path.stem:
         return
     file = _File.model_validate(document)
@@ -78,7 +98,11 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
         raise ValueError("two images have the same id, so their annotations cannot be told apart")
 
     shapes: dict[str, list[Shape]] = {image_id: [] for image_id in sizes}
+    entries = []
+    from_supervision = all(category.supercategory == _SUPERVISION for category in file.categories)
     for number, values in enumerate(file.annotations or [], 1):
+        if isinstance(values, dict) and "segments_info" in values:
+            raise ValueError("this is a COCO panoptic file, which is not read. Export COCO instances")
         has_id = isinstance(values, dict) and isinstance(values.get("id"), int)
         with labels.reading(path, where := f"annotation id {values['id']}" if has_id else f"annotation {number}"):
             entry = _Annotation.model_validate(values)
@@ -86,45 +110,79 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
                 raise ValueError(f"there is no image with id {entry.image_id}")
             if entry.category_id not in names:
                 raise ValueError(f"there is no category with id {entry.category_id}")
-            shapes[str(entry.image_id)].append(
-                _shape(entry, where, names[entry.category_id], sizes[str(entry.image_id)])
-            )
+            shape = _shape(entry, where, names[entry.category_id], sizes[str(entry.image_id)], options)
+            marks_a_mask = options.crowds == "auto" and _iscrowd_marks_a_mask(entry, shape, from_supervision)
+            shape.crowd = bool(entry.ignore or (entry.iscrowd and not marks_a_mask))
+            shapes[str(entry.image_id)].append(shape)
+            entries.append(entry)
+    if options.boxes == "auto" and _has_corners(entries, sizes):
+        labels.report("error", "box-corners", path, CORNERS)
+    labels.lists_unopened |= any(entry.from_cvat for entry in entries) or "Label Studio" in str(file.info)
+    scored = {image_id for image_id, found in shapes.items() if any(is_confidence(shape.score) for shape in found)}
+    # Where a model wrote every annotation, also a score that was rounded to 1 is its own.
+    all_scored = all(entry.score is not None for entry in entries)
 
     used = {shape.label for found in shapes.values() for shape in found}
     parents = {category.supercategory for category in file.categories if category.supercategory != category.name}
     labels.declared.append([name for name in names.values() if name in used or name not in parents])
     # Roboflow's parent may share its name with a real class, which then comes later and keeps its own id.
     ids = {name: number for number, name in names.items()}
-    named_split = split_named(re.split(r"[-_. ]", path.stem))
+    named_split = split_in_name(path)
     for image in file.images:
         with labels.reading(Sheet(path, labels.folder.root / as_posix(image.file_name))):
             found = labels.image_for(path, image.file_name)
             size = (image.width, image.height) if image.width and image.height else None
             split = named_split or labels.folder.split_of(path, found)
-            labels.sheets.append(
-                Sheet(path, found, shapes[str(image.id)], size=size, split=split, image_id=image.id, category_ids=ids)
+            sheet = Sheet(
+                path, found, shapes[str(image.id)], size=size, split=split, image_id=image.id, category_ids=ids
             )
+            unchecked = str(image.id) in scored or (bool(scored) and (all_scored or not sheet.shapes))
+            sheet.model_made = unchecked if image.model_made is None else image.model_made
+            labels.sheets.append(sheet)
 
 
-def _shape(entry: _Annotation, where: str, label: str, size: tuple[int | None, int | None]) -> Shape:
+def _shape(entry: _Annotation, where: str, label: str, size: _Size, options: ReadOptions) -> Shape:
     bitmap = isinstance(entry.segmentation, dict) and bool(entry.segmentation)
-    # CVAT sets iscrowd on every object painted as a mask; its `occluded` attribute gives it away.
-    painted_in_cvat = bitmap and isinstance(entry.attributes, dict) and "occluded" in entry.attributes
-    crowd = bool(entry.ignore or (entry.iscrowd and not painted_in_cvat))
-    shape = Shape(where, label, [], crowd=crowd, bitmap=bitmap, score=entry.score)
+    # CVAT copies an attribute named `score` here, which a person may have filled in.
+    shape = Shape(where, label, [], bitmap=bitmap, score=None if entry.from_cvat else entry.score)
     if bitmap:
         shape.pieces = _mask_pieces(_Rle.model_validate(entry.segmentation), size)
     elif isinstance(entry.segmentation, list) and any(entry.segmentation):
         shape.pieces = _polygon_pieces(entry.segmentation)
     elif entry.bbox:
-        x, y, width, height = entry.bbox
-        shape.pieces, shape.outlined = [[geometry.rectangle(x, y, x + width, y + height)]], False
+        x1, y1, x2, y2 = entry.bbox
+        if options.boxes != "corners" and entry.bbox_mode != _DETECTRON_CORNERS:
+            x2, y2 = x1 + x2, y1 + y2
+        degrees = _DEGREES.validate_python(entry.attributes.get("rotation") or entry.rotation or 0)
+        shape.pieces, shape.outlined = [[geometry.rectangle(x1, y1, x2, y2, degrees)]], bool(degrees % 360)
     else:
         raise ValueError("it has neither a segmentation nor a bbox")
     return shape
 
 
-def _mask_pieces(rle: _Rle, size: tuple[int | None, int | None]) -> list[Piece]:
+def _iscrowd_marks_a_mask(entry: _Annotation, shape: Shape, from_supervision: bool) -> bool:
+    """CVAT sets `iscrowd` on every painted mask, and supervision on every mask in pieces or with a hole."""
+    return shape.bitmap and (entry.from_cvat or (from_supervision and sum(map(len, shape.pieces)) > 1))
+
+
+def _has_corners(entries: Sequence[_Annotation], sizes: Mapping[str, _Size]) -> bool:
+    """Whether the boxes are `x1 y1 x2 y2`, by the areas stated with them or by how they lie in their images."""
+    fractions, area_of_corners = [], []
+    for entry in entries:
+        if entry.bbox and not entry.segmentation and entry.bbox_mode is None:
+            x1, y1, x2, y2 = entry.bbox
+            if (
+                isinstance(entry.area, int | float)
+                and entry.area
+                and not math.isclose(entry.area, x2 * y2, rel_tol=0.05)
+            ):
+                area_of_corners.append(x2 > x1 and math.isclose(entry.area, (x2 - x1) * (y2 - y1), rel_tol=0.01))
+            width, height = sizes[str(entry.image_id)]
+            fractions += [np.divide(entry.bbox, (width, height) * 2)] if width and height else []
+    return sum(area_of_corners) > max(len(fractions), len(area_of_corners)) / 2 or look_like_corners(fractions, False)
+
+
+def _mask_pieces(rle: _Rle, size: _Size) -> list[Piece]:
     height, width = rle.size
     if height * width > MAX_PIXELS:
         raise ValueError(f"its mask of {width}x{height} is more than the limit of {MAX_PIXELS:,} pixels")
@@ -135,6 +193,8 @@ def _mask_pieces(rle: _Rle, size: tuple[int | None, int | None]) -> list[Piece]:
 
 def _polygon_pieces(segmentation: list[Any]) -> list[Piece]:
     nested = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    if len(nested) > 2 and all(isinstance(polygon, list) and len(polygon) == 2 for polygon in nested):
+        nested = [[value for point in nested for value in point]]  # One polygon, written point by point.
     limit_points(sum(len(polygon) for polygon in nested if isinstance(polygon, list)) // 2)
     polygons = _POLYGONS.validate_python(nested)
     if any(len(polygon) % 2 for polygon in polygons):
@@ -156,7 +216,7 @@ def coco_ids(records: Sequence[Record], classes: Sequence[str]) -> tuple[list[in
 
 
 def coco_document(dataset: Dataset, records: Sequence[Record] | None = None) -> dict[str, Any]:
-    """`records`, or all, as a COCO file. Instances with a score make it one of predictions.
+    """`records`, or all, as a COCO file. Shapes that a person has checked may keep a score, so `model_made` tells.
 
     Annotations are numbered from 1, since COCO's scorer takes id 0 for "unmatched". A region ignored for every class
     becomes a crowd of a category of its own.
@@ -164,9 +224,12 @@ def coco_document(dataset: Dataset, records: Sequence[Record] | None = None) -> 
     records = dataset.records if records is None else records
     any_ignored = any(instance.label is None for record in records for instance in record.instances)
     image_ids, category_ids = coco_ids(records, [*dataset.classes, *([IGNORED] if any_ignored else [])])
-    images, annotations = [], list[dict[str, Any]]()
+    any_scored = any(record.model_made or any(each.score for each in record.instances) for record in records)
+    images, annotations = list[dict[str, Any]](), list[dict[str, Any]]()
     for image_id, record in zip(image_ids, records, strict=True):
         images.append({"id": image_id, "file_name": record.name, "width": record.width, "height": record.height})
+        if any_scored:
+            images[-1]["model_made"] = record.model_made
         for each in record.instances:
             ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": category_ids[each.label or IGNORED]}
             annotations.append(ids | _annotation(each, record))

@@ -12,13 +12,17 @@ from urllib.parse import unquote
 from crayfish_mm.runtime.images import IMAGE_SUFFIXES, find_files
 
 _LABEL_FOLDER = re.compile(r"annotations?|labels?|labelme|jsons?|xmls?", re.IGNORECASE)
+MASK_FOLDER = re.compile(
+    r"Segmentation(?P<kind>Class|Object|Instance)(PNG|Aug|(?P<preview>Visualization))?", re.IGNORECASE
+)
+"""Pascal VOC keeps painted labels here, as images that are not photographs."""
 _SPLIT_NAMES = {
     "train": "train|training|训练集",
     "val": "val|valid|validation|验证集",
     "test": "test|testing|测试集",
 }
 _SPLIT_FOLDER = {
-    split: re.compile(rf"(visdrone\d*-det-)?({names})(\d{{4}}|[-_ ]?(set|dev|data|images|labels))?", re.IGNORECASE)
+    split: re.compile(rf"(visdrone\d*-det-|obj_)?({names})(\d{{4}}|[-_ ]?(set|dev|data|images|labels))?", re.IGNORECASE)
     for split, names in _SPLIT_NAMES.items()
 }
 
@@ -27,6 +31,11 @@ def split_named(names: Sequence[str]) -> str | None:
     """The split that the last of `names` to be a split's name stands for."""
     matches = (split for name in reversed(names) for split, form in _SPLIT_FOLDER.items() if form.fullmatch(name))
     return next(matches, None)
+
+
+def split_in_name(file: Path) -> str | None:
+    """The split that a word of a file's name stands for, as in `instances_val2017.json`."""
+    return split_named(re.split(r"[-_. ]", file.stem))
 
 
 def as_posix(written: str) -> PurePosixPath:
@@ -59,7 +68,20 @@ class Folder:
 
     @cached_property
     def images(self) -> list[Path]:
-        return _images(self.all_files)
+        return [path for path in _images(self.all_files) if not self._is_mask(path)]
+
+    def _is_mask(self, path: Path) -> bool:
+        return any(map(MASK_FOLDER.fullmatch, self.name(path).split("/")[:-1]))
+
+    @cached_property
+    def _mask_stems(self) -> set[str]:
+        return {path.stem.casefold() for path in _images(self.all_files) if self._is_mask(path)}
+
+    def has_mask(self, stem: str) -> bool:
+        return stem.casefold() in self._mask_stems
+
+    def has_image(self, stem: str) -> bool:
+        return stem.casefold() in self._by_stem
 
     @cached_property
     def _by_stem(self) -> dict[str, list[Path]]:
@@ -114,11 +136,11 @@ class Folder:
         if len(candidates) < 2:
             return next(iter(candidates), None)
         hints = {*file.parts[:-1], file.stem, *re.split(r"[-_.]", file.stem), *target.parts}
-        split = self.split_of(file) or split_named(re.split(r"[-_. ]", file.stem))
+        split = self.split_of(file) or split_in_name(file)
 
         def nearness(path: Path) -> tuple[object, ...]:
-            shared = _in_common(path.parts, file.parts)
-            tail = _in_common(path.parts[-2::-1], target.parts[-2::-1])
+            shared = in_common(path.parts, file.parts)
+            tail = in_common(path.parts[-2::-1], target.parts[-2::-1])
             same_split = split is not None and self.split_of(path) == split
             in_images = path.parent.name.lower() in ("images", "jpegimages")
             same_name = path.name.casefold() == target.name.casefold()
@@ -130,7 +152,8 @@ class Folder:
         return best
 
 
-def _in_common(first: Sequence[str], second: Sequence[str]) -> int:
+def in_common(first: Sequence[str], second: Sequence[str]) -> int:
+    """How many parts two paths share from the start."""
     return len(list(takewhile(bool, map(str.__eq__, first, second))))
 
 

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import NonNegativeInt
+
 from crayfish_mm.config import Section
 
 
@@ -18,6 +20,15 @@ class ReadOptions(Section):
         frame: What the points were drawn on: the "upright" photograph, its "raw" pixels before the EXIF turn, or a
             copy "scaled" to the size in the label file. "auto" decides where the files tell, and stops where not.
         unlabelled: Images without a label file are skipped, or taken as "empty": showing nothing to find.
+        empty: Images whose labels have no shapes are kept as showing nothing to find, or skipped as not labelled
+            yet. "auto" keeps them, but stops where they are most of the set.
+        boxes: The last two values of a COCO or YOLO box are its "sizes", or the second of its "corners". "auto" takes
+            sizes, but stops where the whole set looks like corners.
+        crowds: Shapes marked `iscrowd`, `ignore` or `difficult` are regions to "ignore", or ordinary "instances".
+            "auto" follows the habit of the tool that wrote them, and stops where most shapes would be ignored.
+        outside: Shapes are clipped to their image. "auto" stops where most of them need it, and "clip" goes on.
+        keypoints: As `kpt_shape` in `data.yaml`: the number of keypoints after a YOLO box, and of values for each.
+            (0, 0) says that there are none, and longer rows are polygons.
         exclude: Patterns such as `blurred/*` or `*IMG_12.*`, for images and label files to leave out.
     """
 
@@ -27,4 +38,9 @@ class ReadOptions(Section):
     aliases: dict[str, str | None] = {}  # noqa: RUF012 - pydantic copies defaults.
     frame: Literal["auto", "upright", "raw", "scaled"] = "auto"
     unlabelled: Literal["skip", "empty"] = "skip"
+    empty: Literal["auto", "keep", "skip"] = "auto"
+    boxes: Literal["auto", "sizes", "corners"] = "auto"
+    crowds: Literal["auto", "ignore", "instances"] = "auto"
+    outside: Literal["auto", "clip"] = "auto"
+    keypoints: tuple[NonNegativeInt, NonNegativeInt] | None = None
     exclude: tuple[str, ...] = ()

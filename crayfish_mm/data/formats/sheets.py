@@ -17,6 +17,11 @@ IGNORED = "__ignore__"
 """LabelMe's label for a region that is ignored for every class."""
 
 
+def is_confidence(score: float | None) -> bool:
+    """Whether a score shows that a model made the shape. Some tools give a person's shapes a score of 1, or of 0."""
+    return score is not None and 0 < score < 1
+
+
 @dataclass
 class Shape:
     """One drawn shape. `where` finds it in its file; the rest is as in `Instance`."""
@@ -66,6 +71,7 @@ class Labels:
     Attributes:
         declared: Each list of class names that the files give.
         unused: Images that have labels but are left out, and so are not unlabelled.
+        lists_unopened: The tool is known to export the images that nobody has opened, as images without shapes.
     """
 
     folder: Folder
@@ -73,6 +79,7 @@ class Labels:
     declared: list[list[str]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unused: set[Path] = field(default_factory=set)
+    lists_unopened: bool = False
 
     def report(self, level: Level, kind: str, file: Path | Sheet, message: str, shape: str | None = None) -> None:
         path, image = (file.file, self.folder.name(file.image)) if isinstance(file, Sheet) else (file, None)

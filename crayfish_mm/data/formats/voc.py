@@ -1,42 +1,81 @@
-"""Pascal VOC: one XML file of boxes for each image, and splits listed in `ImageSets/Main`."""
+"""Pascal VOC: one XML file for each image, with boxes and the outlines and rotations that tools add to them."""
 
+import math
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.folder import Folder, as_posix, split_named
-from crayfish_mm.data.formats.sheets import Labels, Shape, Sheet
-from crayfish_mm.data.formats.text import Coordinate, read_lines, read_xml
-from crayfish_mm.data.records import SPLITS
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES
+from crayfish_mm.data.formats.classes import class_key
+from crayfish_mm.data.formats.folder import Folder
+from crayfish_mm.data.formats.sheets import Labels, Shape, Sheet, is_confidence
+from crayfish_mm.data.formats.text import Coordinate, limit_points, read_xml
+from crayfish_mm.data.formats.voc_masks import add_masks
+from crayfish_mm.runtime.shapes import Ring
+
+_POINTS = TypeAdapter(list[Coordinate])
+_OUTLINES = ("polygon", "segmentation", "points")
+_UNREAD = ("segm", "mask", "rotated_box", "rbox", "obb")
+"""Further elements that give an object another shape than its box."""
 
 
 class _Object(BaseModel):
-    """Corners are taken as written: labelling tools count pixels from 0, though the first VOC sets counted from 1."""
-
     name: str
     difficult: bool = False
+    deleted: bool = False
+    confidence: float | None = Field(None, validation_alias=AliasChoices("confidence", "score"))
+
+
+class _Box(BaseModel):
+    """Corners are taken as written: labelling tools count pixels from 0, though the first VOC sets counted from 1."""
+
     xmin: Coordinate
     ymin: Coordinate
     xmax: Coordinate
     ymax: Coordinate
+    rotation: Coordinate = 0
+    """CVAT's attribute: degrees clockwise about the centre."""
+
+
+class _RotatedBox(BaseModel):
+    """roLabelImg's `robndbox`, whose angle is in radians, clockwise."""
+
+    cx: Coordinate
+    cy: Coordinate
+    w: Coordinate
+    h: Coordinate
+    angle: Coordinate
 
 
 class _Size(BaseModel):
-    width: int = 0
-    height: int = 0
+    width: int = Field(0, validation_alias=AliasChoices("width", "ncols"))
+    height: int = Field(0, validation_alias=AliasChoices("height", "nrows"))
 
 
-def read(folder: Folder) -> Labels:
+def read(folder: Folder, classes: Sequence[str] | None) -> Labels:
+    """An object's `part` elements are read only where `classes` asks for them, since sets seldom have them all."""
     labels = Labels(folder)
+    wanted = set(map(class_key, classes or ()))
+    parts: set[str] = set()
+    segmented = []
     for path in folder.with_suffix(".xml"):
         with labels.reading(path):
             if (root := read_xml(path)).tag == "annotation":
-                _add(labels, path, root)
-    if labels.sheets:
-        _apply_lists(labels)
+                labels.sheets.append(sheet := _sheet(labels, path, root, wanted))
+                parts.update(name.text.strip() for name in root.iterfind("object/part/name") if name.text)
+                segmented += [sheet] if _fields(root).get("segmented") == "1" and root.find("object") is None else []
+    add_masks(labels)
+    for sheet in segmented:
+        if not sheet.shapes and not folder.has_mask(sheet.image.stem):
+            message = "has no objects and says that it is segmented, but its mask is not in SegmentationObject"
+            labels.report("error", "missing-mask", sheet, message)
+    if parts and not classes:
+        message = f"the objects' parts {sorted(parts)} are left out. To use them, list every class in data.read.classes"
+        labels.report("warning", "parts-left-out", folder.path, message)
     return labels
 
 
@@ -45,42 +84,62 @@ def _fields(*elements: Element | None) -> dict[str, str]:
     return {child.tag: child.text.strip() for child in children if child.text and child.text.strip()}
 
 
-def _add(labels: Labels, path: Path, root: Element) -> None:
+def _sheet(labels: Labels, path: Path, root: Element, wanted: Collection[str]) -> Sheet:
     shapes = []
     for number, element in enumerate(root.iterfind("object"), 1):
         with labels.reading(path, where := f"object {number}"):
-            found = _Object.model_validate(_fields(element, element.find("bndbox")))
-            ring = geometry.rectangle(found.xmin, found.ymin, found.xmax, found.ymax)
-            shapes.append(Shape(where, found.name, [[ring]], outlined=False, crowd=found.difficult))
-    size = _Size.model_validate(_fields(root.find("size")))
+            parts = [part for part in element.iterfind("part") if class_key(part.findtext("name", "")) in wanted]
+            shapes += _shapes(element, where, number if parts else None)
+            for index, part in enumerate(parts, 1):
+                shapes += _shapes(part, f"{where}, part {index}", number)
+    size = _Size.model_validate(_fields(root.find("size"), root.find("imagesize")))
     image = labels.paired_image(path, root.findtext("filename") or "")
     declared = (size.width, size.height) if size.width and size.height else None
-    labels.sheets.append(Sheet(path, image, shapes, size=declared, split=labels.folder.split_of(path, image)))
+    split = labels.folder.split_of(path, image)
+    model_made = any(is_confidence(shape.score) for shape in shapes)
+    return Sheet(path, image, shapes, size=declared, split=split, model_made=model_made)
 
 
-def _apply_lists(labels: Labels) -> None:
-    """Each `ImageSets/Main` speaks for the folder that holds it. `trainval` is train where the others are silent."""
-    lists: dict[Path, dict[str, dict[str, Path]]] = {}
-    for path in labels.folder.all_files:
-        split = "trainval" if path.stem.lower() == "trainval" else split_named([path.stem])
-        home = path.parent.parent if path.parent.name.lower() == "main" else path.parent
-        if split and path.suffix.lower() == ".txt" and home.name.lower() == "imagesets":
-            with labels.reading(path):
-                lists.setdefault(home.parent, {})[split] = {_stem(line): path for _, line in read_lines(path)}
-    for home, listed in lists.items():
-        for sheet in [sheet for sheet in labels.sheets if sheet.file.is_relative_to(home)]:
-            stem = sheet.file.stem.casefold()
-            splits = [split for split in SPLITS if stem in listed.get(split, ())]
-            splits = splits or (["train"] if stem in listed.get("trainval", ()) else [])
-            if splits[1:]:
-                labels.report("warning", "listed-twice", sheet, f"is in {' and '.join(splits)}; kept in {splits[0]}")
-            sheet.split = splits[0] if splits else None
-        stems = {path.stem.casefold() for path in labels.folder.with_suffix(".xml")}
-        for stem, path in (item for names in listed.values() for item in names.items() if labels.folder.whole):
-            if stem not in stems:
-                labels.report("warning", "missing-label", path, f"lists {stem!r}, which has no XML file")
+def _shapes(element: Element, where: str, animal: int | None) -> list[Shape]:
+    found = _Object.model_validate(_fields(element))
+    if found.deleted:
+        return []
+    shape = Shape(where, found.name, [], crowd=found.difficult, animal=animal, score=found.confidence)
+    outlines = [ring for child in element if child.tag in _OUTLINES and len(ring := _ring(child))]
+    if outlines:
+        shape.pieces = [[ring] for ring in outlines]
+        shape.outlined = element.findtext("type") != "bounding_box"
+    elif unread := [child.tag for child in element if child.tag in _UNREAD and len(child)]:
+        raise ValueError(f"its shape is in <{unread[0]}>, which is not read. Export the labels as COCO")
+    elif (rotated := element.find("robndbox")) is not None:
+        shape.pieces = [[_rotated_box(rotated)]]
+    else:
+        attributes = {
+            each.findtext("name"): each.findtext("value") for each in element.iterfind("attributes/attribute")
+        }
+        box = _Box.model_validate(attributes | _fields(element, element.find("bndbox")))
+        shape.pieces = [[geometry.rectangle(box.xmin, box.ymin, box.xmax, box.ymax, box.rotation)]]
+        shape.outlined = bool(box.rotation % 360)
+    return [shape]
 
 
-def _stem(line: str) -> str:
-    name = as_posix(line)
-    return (name.stem if name.suffix.lower() in {*IMAGE_SUFFIXES, ".xml"} else name.name).casefold()
+def _rotated_box(element: Element) -> Ring:
+    if element.find("cx") is None and len(corners := _ring(element)) == 4:
+        return corners
+    box = _RotatedBox.model_validate(_fields(element))
+    x1, y1 = box.cx - box.w / 2, box.cy - box.h / 2
+    return geometry.rectangle(x1, y1, x1 + box.w, y1 + box.h, math.degrees(box.angle))
+
+
+def _ring(element: Element) -> Ring:
+    """From `<x1><y1><x2>...`, from `<pt><x><y>` for each point, or from text such as `1,2;3,4`."""
+    xs, ys = (
+        [each.text for each in element.iter() if re.fullmatch(rf"{axis}(\d*|_\w+)", each.tag)] for axis in ("x", "y")
+    )
+    if not xs and not ys:
+        numbers = re.findall(r"[^\s,;()\[\]]+", " ".join(element.itertext()))
+        xs, ys = list(numbers[::2]), list(numbers[1::2])
+    limit_points(len(xs))
+    if len(xs) != len(ys):
+        raise ValueError(f"its <{element.tag}> has {len(xs)} x and {len(ys)} y values")
+    return np.column_stack([_POINTS.validate_python(xs), _POINTS.validate_python(ys)])

@@ -1,35 +1,44 @@
 """YOLO: a text file of boxes or polygons for each image, in fractions of its sides, with or without `data.yaml`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_named
-from crayfish_mm.data.formats.sheets import Labels, Shape, Sheet
+from crayfish_mm.data.formats.classes import is_background
+from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
+from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list
+from crayfish_mm.data.formats.options import ReadOptions
+from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
+from crayfish_mm.data.formats.split_lists import darknet_settings
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_lines, read_yaml
+from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners
+from crayfish_mm.data.formats.yolo_columns import Columns, Row, find_columns, may_be_keypoints
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.runtime.images import find_images
 from crayfish_mm.runtime.shapes import Ring, bridged
 
 PGD_CLASSES = ("cray", "female", "male")
 _PGD_FOLDER = re.compile(r"procambarus.clarkii.gonad.dataset|^pgd$", re.IGNORECASE)
-_NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _MOST_CLASSES = 10_000
 _NUMBERS = TypeAdapter(list[Coordinate])
 _CLASS = TypeAdapter(Annotated[int, Field(ge=0, lt=_MOST_CLASSES)])
+_WORD = re.compile(r"[^\W\d_]{2}")
 
 
 class _Description(BaseModel):
     names: list[str] | dict[NonNegativeInt, str] = []
     nc: int | None = None
+    kpt_shape: tuple[NonNegativeInt, NonNegativeInt] | None = None
     path: str = ""
     train: str | list[str] = ""
-    val: str | list[str] = Field("", validation_alias=AliasChoices("val", "valid", "validation"))
+    val: str | list[str] = ""
     test: str | list[str] = ""
 
     @model_validator(mode="after")
@@ -39,8 +48,16 @@ class _Description(BaseModel):
         return self
 
 
-def read(folder: Folder, classes: Sequence[str] | None) -> Labels:
-    """`classes` names the numbers if the files do not."""
+@dataclass
+class _Line:
+    sheet: Sheet
+    where: str
+    number: int
+    """Of the class."""
+    values: Row
+
+
+def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | None) -> Labels:
     labels = Labels(folder)
     file, description = _find_description(labels)
     if labels.problems:
@@ -55,16 +72,15 @@ def read(folder: Folder, classes: Sequence[str] | None) -> Labels:
             labels.sheets.append(Sheet(path, image, split=split, relative=True))
     _report_leftovers(labels, {image for image, _ in listed})
     if labels.sheets:
-        names = _names(labels, description, classes)
-        for sheet in labels.sheets:
-            _read_rows(labels, sheet, names)
-        if not names:
-            names = {n: str(n) for n in sorted({int(shape.label) for each in labels.sheets for shape in each.shapes})}
-            message = (
-                "no data.yaml or classes.txt names the classes, so they go by number; data.read.classes can name them"
-            )
-            labels.report("warning", "unnamed-classes", folder.path, message)
+        lines = [line for sheet in labels.sheets for line in _read_lines(labels, sheet)]
+        names = find_names(labels, file or darknet_settings(folder).get("names"))
+        _check_class_0(labels, lines, names)
+        names = names or _other_names(labels, sorted({line.number for line in lines}), options.classes, model_classes)
+        _add_shapes(labels, lines, names, _columns(labels, lines, options.keypoints or description.kpt_shape), options)
+        labels.problems.sort(key=lambda problem: (problem.file, len(problem.shape or ""), problem.shape or ""))
         labels.declared.append(list(names.values()))
+        # Label Studio is the tool that writes this file.
+        labels.lists_unopened = any(path.name == "notes.json" for path in folder.files)
     return labels
 
 
@@ -77,7 +93,9 @@ def _find_description(labels: Labels) -> tuple[Path | None, _Description]:
             values = read_yaml(path)
             if isinstance(values, dict) and ("names" in values or {"train", "nc"} <= set(values)):
                 given = {key: value for key, value in values.items() if value not in ("", "null", "~", "None")}
-                return path, _Description.model_validate(given)
+                # CVAT's keys are the names of its subsets, such as `Validation`.
+                splits = {split: value for key, value in given.items() if (split := split_named([key]))}
+                return path, _Description.model_validate(splits | given)
     return None, _Description()
 
 
@@ -135,49 +153,139 @@ def _report_leftovers(labels: Labels, listed: set[Path]) -> None:
     homes = {path.parent for path in paired if any(part.lower() == "labels" for part in path.parts[-3:-1])}
     for path in labels.folder.with_suffix(".txt"):
         in_labels = path.parent in homes or "labels" in labels.folder.name(path).lower().split("/")
-        if in_labels and path not in paired and path.name not in _NAME_LISTS:
+        is_list = named_like_a_list(path) or (split_in_name(path) and not re.search(r"\d", path.stem))
+        if in_labels and path not in paired and not is_list:
             labels.report("warning" if paired else "error", "missing-image", path, "there is no image of this name")
 
 
-def _names(labels: Labels, description: _Description, classes: Sequence[str] | None) -> dict[int, str]:
-    if given := description.names:
-        return dict(sorted(given.items())) if isinstance(given, dict) else dict(enumerate(given))
-    lists = {}
-    for path in (path for path in labels.folder.all_files if path.name.lower() in _NAME_LISTS):
-        with labels.reading(path):
-            lists[path] = [line for _, line in read_lines(path)]
-    longest: list[str] = max(lists.values(), key=len, default=[])
-    for path, names in lists.items():
-        if names != longest[: len(names)]:
-            labels.report("error", "bad-file", path, f"numbers the classes {names}, but another list has {longest}")
-    in_pgd = any(_PGD_FOLDER.search(part) for part in labels.sheets[0].file.parts[-4:-1])
-    return dict(enumerate(longest or (PGD_CLASSES if in_pgd else classes) or ()))
-
-
-def _read_rows(labels: Labels, sheet: Sheet, names: dict[int, str]) -> None:
+def _read_lines(labels: Labels, sheet: Sheet) -> Iterator[_Line]:
     with labels.reading(sheet):
-        for where, line in read_lines(sheet.file):
+        for where, text in read_lines(sheet.file):
             with labels.reading(sheet, where):
-                sheet.shapes.append(_shape(where, line.split(), names))
+                yield _Line(sheet, where, *_numbers(text))
 
 
-def _shape(where: str, cells: list[str], names: dict[int, str]) -> Shape:
+def _numbers(text: str) -> tuple[int, Row]:
+    cells = text.split()
     limit_points(len(cells) // 2)
-    if len(cells) < 5 or len(cells) % 2 == 0:
-        raise ValueError(f"expected `class cx cy w h` or `class x1 y1 x2 y2 x3 y3 ...`, found {len(cells)} values")
+    if len(cells) == 10 and _WORD.search(cells[8]):
+        raise ValueError("this is a DOTA row, with pixels and a class's name. Export the labels as YOLO OBB or COCO")
+    if len(cells) in (15, 16) and _WORD.search(cells[0]):
+        raise ValueError("this is a KITTI row. Export the labels as YOLO, COCO or Pascal VOC")
+    if len(cells) < 5:
+        raise ValueError(f"expected `class cx cy w h` or `class x1 y1 x2 y2 x3 y3 ...`, found {text!r:.60}")
     # Values are separated by spaces, so a comma within one can only be a decimal mark.
     first, *numbers = _NUMBERS.validate_python([cell.rstrip(",").replace(",", ".") for cell in cells])
-    index = _CLASS.validate_python(first)
-    if names and index not in names:
-        raise ValueError(f"class {index} has no name; the names go up to {max(names)}")
-    if (largest := max(map(abs, numbers))) > 2:
+    return _CLASS.validate_python(first), np.array(numbers)
+
+
+def _check_class_0(labels: Labels, lines: Sequence[_Line], names: Names) -> None:
+    """Some converters copy a list that starts with the background, and count the rows from the first real class."""
+    counts = Counter(line.number for line in lines)
+    if counts[0] and (names.get(0) == IGNORED or is_background(names.get(0, ""))) and not counts[max(names)]:
+        message = (
+            f"{counts[0]:,} rows have class 0, which is {names[0]!r}, and none has the last class, "
+            f"{names[max(names)]!r}. Take out of the class list whichever of the two the rows do not count"
+        )
+        labels.report(
+            "error" if counts[0] > len(lines) / 4 else "warning", "shifted-classes", labels.folder.path, message
+        )
+
+
+def _other_names(
+    labels: Labels, used: Sequence[int], given: Sequence[str] | None, model_classes: Sequence[str] | None
+) -> Names:
+    """For a set without a class list. A model's own list does not show how another tool numbered the classes."""
+    folder = labels.folder
+    if any(_PGD_FOLDER.search(part) for part in labels.sheets[0].file.parts[-4:-1]):
+        return dict(enumerate(PGD_CLASSES))
+    unnamed = "no data.yaml or classes.txt names the classes"
+    if given:
+        if model_classes and given[1:]:
+            message = f"{unnamed}, so they are numbered from 0 as in data.read.classes: {', '.join(given)}"
+            labels.report("warning", "unnamed-classes", folder.path, message)
+        return dict(enumerate(given))
+    if model_classes and len(model_classes) == 1 and not any(used) and not model_classes[0].isdecimal():
+        return {0: model_classes[0]}
+    remedy = "List them in classes.txt, one a line from class 0, or in that order in data.read.classes"
+    if used and (path := possible_list(folder, used[-1])):
+        message = f"{unnamed}. If this file does, rename it to classes.txt; if not, set data.read.classes"
+        labels.report("error", "unnamed-classes", path, message)
+    elif used and model_classes and not all(name.isdecimal() for name in model_classes):
+        message = f"{unnamed}, and their order need not be the model's ({', '.join(model_classes)}). {remedy}"
+        labels.report("error", "unnamed-classes", folder.path, message)
+    elif not model_classes:
+        labels.report("warning", "unnamed-classes", folder.path, f"{unnamed}, so they go by number. {remedy}")
+    return {number: str(number) for number in used}
+
+
+def _columns(labels: Labels, lines: Sequence[_Line], keypoints: tuple[int, int] | None) -> Columns:
+    rows = [line.values for line in lines]
+    columns = find_columns(rows, keypoints and keypoints[0] * keypoints[1])
+    if columns.keypoints:
+        labels.report("note", "keypoints", labels.folder.path, "the rows have keypoints; only their boxes are read")
+    elif keypoints is None and columns == Columns() and may_be_keypoints(rows):
+        message = (
+            "the rows look like a box and keypoints, not like polygons. Give their number and the values for each, "
+            "as `kpt_shape: [5, 2]` in data.yaml or data.read.keypoints=[5,2]. For polygons, give [0,0]"
+        )
+        labels.report("error", "keypoints", labels.folder.path, message)
+    return columns
+
+
+def _add_shapes(labels: Labels, lines: Sequence[_Line], names: Names, columns: Columns, options: ReadOptions) -> None:
+    boxes, any_tracked = [], False
+    for line in lines:
+        with labels.reading(line.sheet, line.where):
+            if line.number not in names:
+                raise ValueError(f"class {line.number} has no name; the names go from {min(names)} to {max(names)}")
+            values, score, tracked = columns.split(line.values)
+            ring = _ring(values, corners=options.boxes == "corners")
+            is_box = len(values) == 4
+            line.sheet.shapes.append(Shape(line.where, names[line.number], [[ring]], outlined=not is_box, score=score))
+            boxes += [values] if is_box else []
+            any_tracked |= tracked
+    if options.boxes == "auto" and look_like_corners(boxes, centred=True):
+        labels.report("error", "box-corners", labels.folder.path, CORNERS)
+    if any_tracked:
+        message = (
+            "rows have a further whole number, which is taken for a track's number and passed over. "
+            "If it is an angle, export the rotated boxes as four corners (YOLO OBB)"
+        )
+        labels.report("warning", "track-numbers", labels.folder.path, message)
+    _mark_model_made(labels)
+
+
+def _ring(values: Row, corners: bool) -> Ring:
+    if (largest := np.abs(values).max()) > 2:
         raise ValueError(f"coordinates are fractions of the image's sides, but one is {largest:g}")
-    label = names.get(index, str(index))
-    if len(numbers) > 4:
-        return Shape(where, label, [[np.array(numbers).reshape(-1, 2)]])
-    x, y, width, height = numbers
-    ring = geometry.rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    return Shape(where, label, [[ring]], outlined=False)
+    if len(values) > 4:
+        return values.reshape(-1, 2)
+    x, y, width, height = values.tolist()
+    if corners:
+        return geometry.rectangle(x, y, width, height)
+    return geometry.rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+
+
+def _mark_model_made(labels: Labels) -> None:
+    """A model gives every row of a file a confidence. A lone row with one value too many is more likely damaged."""
+    shapes = [shape for sheet in labels.sheets for shape in sheet.shapes]
+    lone = len(shapes) > 1 and sum(is_confidence(shape.score) for shape in shapes) == 1
+    for sheet in labels.sheets:
+        scored = [shape for shape in sheet.shapes if is_confidence(shape.score)]
+        if scored and (len(scored) <= len(sheet.shapes) / 2 or (lone and scored[0].outlined)):
+            for shape in scored:
+                message = "it has one value too many or too few. If the last is a confidence, the other rows lack one"
+                labels.report("error", "bad-shape", sheet, message, shape.where)
+            sheet.shapes = [shape for shape in sheet.shapes if not is_confidence(shape.score)]
+        else:
+            sheet.model_made = bool(scored)
+    # An empty file among a model's files only says that the model found nothing.
+    homes = {sheet.file.parent for sheet in labels.sheets if sheet.model_made}
+    for sheet in labels.sheets:
+        sheet.model_made |= not sheet.shapes and sheet.file.parent in homes
+    if homes:
+        labels.report("note", "confidence", labels.folder.path, "rows that end in a confidence are a model's")
 
 
 def yolo_rows(record: Record, classes: Sequence[str], polygons: bool) -> Iterator[str]:

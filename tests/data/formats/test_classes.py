@@ -1,8 +1,10 @@
+import ast
+
 import pytest
 
 from crayfish_mm.data.formats import class_key, read_dataset
 from crayfish_mm.errors import CrayfishError
-from tests.data.labelled import kinds, labelme, scan, shape, square
+from tests.data.labelled import coco, kinds, labelme, scan, shape, square
 
 
 def labelled(tmp_path, labels):
@@ -57,3 +59,33 @@ def test_gbk_names_that_are_also_utf_8_join_their_class(tmp_path):
 
 def test_a_blank_label_is_an_error(tmp_path):
     assert kinds(scan(labelled(tmp_path, ["claw", " "]))) == [("error", "unknown-class")]
+
+
+@pytest.mark.parametrize(
+    ("names", "aliases"),
+    [
+        (["claw-1", "claw-2"], {"claw-*": "claw"}),
+        (["claw0", "claw1", "claw2"], {"claw*": "claw"}),
+        (["claw", "claw_2", "claw_3"], {"claw_*": "claw"}),
+        (["claw 1", "claw 2", "claw tip"], {"claw 1": "claw", "claw 2": "claw"}),
+    ],
+)
+def test_numbered_instances_stop_with_the_alias_that_joins_them(tmp_path, names, aliases):
+    with pytest.raises(CrayfishError, match="numbered instances") as caught:
+        read_dataset(labelled(tmp_path, names))
+    assert ast.literal_eval(str(caught.value).split('"')[1]) == aliases
+    assert scan(tmp_path, aliases=aliases).count()["claw"] == len(names) - ("claw tip" in names)
+    assert not scan(tmp_path, classes=names).problems
+
+
+def test_numbered_classes_are_left_alone(tmp_path):
+    assert not scan(labelled(tmp_path / "repeated", ["stage 1", "stage 1", "stage 2", "stage 2", "stage 3"])).problems
+    for number in range(1, 4):
+        labelme(tmp_path / "alone" / f"{number}.jpg", [shape(f"grade_{number}")])
+    assert not scan(tmp_path / "alone").problems
+
+
+def test_a_background_is_no_class(tmp_path):
+    for name in ("background", "__background__", "_BACKGROUND_"):
+        assert read_dataset(coco(tmp_path / "a.json", [{}], [(0, name), (1, "claw")])).classes == ["claw"]
+    assert kinds(scan(coco(tmp_path / "a.json", [{}], [(1, "background")]))) == [("warning", "background-class")]

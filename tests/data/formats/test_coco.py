@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,3 +131,51 @@ def test_images_that_share_an_id_are_refused(tmp_path):
     document = json.loads(coco(path := tmp_path / "a.json", [{}]).read_text())
     with pytest.raises(CrayfishError, match="two images have the same id"):
         read_dataset(write(path, {**document, "images": document["images"] * 2}))
+
+
+def test_a_box_from_cvat_is_turned_clockwise_about_its_centre(tmp_path):
+    turned = [{"bbox": [10, 13, 20, 4], "attributes": {"occluded": False, "rotation": angle}} for angle in (90, 30, 0)]
+    dataset = read_dataset(coco(tmp_path / "a.json", turned))
+    assert boxes(dataset)[::2] == [("claw", [18, 5, 22, 25]), ("claw", [10, 13, 30, 17])]
+    mask = mask_of(dataset.records[0].instances[1].pieces)
+    assert (mask[19, 27], mask[10, 27]) == (True, False)
+
+
+def test_supervision_marks_masks_in_pieces_as_crowds(tmp_path):
+    masks = [{"segmentation": {"size": [30, 40], "counts": runs}} for runs in ([0, 60, 60, 60, 1020], [0, 60, 1140])]
+    for parent, crowds in (("common-objects", [False, True]), ("animal", [True, True])):
+        path = coco(tmp_path / "a.json", [{**mask, "iscrowd": 1} for mask in masks], [(1, "claw", parent)])
+        assert [each.crowd for each in read_dataset(path).records[0].instances] == crowds
+
+
+def test_detectron2s_corners_and_a_polygon_written_point_by_point(tmp_path):
+    annotations = [{"bbox": [2, 2, 9, 9], "bbox_mode": 0}, {"segmentation": [[2, 2], [9, 2], [9, 9]]}]
+    assert boxes(read_dataset(coco(tmp_path / "a.json", annotations))) == [("claw", [2, 2, 9, 9])] * 2
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"score": 0.8}, [True]),
+        ({"score": 1}, [False, False]),
+        ({"score": None}, [False, False]),
+        ({"score": 0.8, "attributes": {"occluded": False, "score": 0.8}}, [False, False]),
+    ],
+)
+def test_scores_show_a_models_file_whose_empty_images_are_not_negatives(tmp_path, keys, expected):
+    document = json.loads(coco(path := tmp_path / "a.json", [keys]).read_text())
+    document["images"].append({"id": 1, "file_name": write_image(tmp_path / "b.jpg").name})
+    assert [record.model_made for record in read_dataset(write(path, document)).records] == expected
+
+
+@pytest.mark.parametrize("model_made", [True, False])
+def test_writing_keeps_who_made_labels_that_have_scores(tmp_path, model_made):
+    dataset = read_dataset(coco(path := tmp_path / "a.json", [{"score": 0.8}]))
+    write(path, coco_document(dataset, [replace(dataset.records[0], model_made=model_made)]))
+    assert read_dataset(path).records[0].model_made == model_made
+
+
+def test_predictions_give_way_to_a_persons_labels(tmp_path):
+    coco(tmp_path / "predictions.json", [{"score": 0.8, "bbox": [9, 9, 5, 5]}])
+    coco(tmp_path / "truth.json", [{}])
+    assert boxes(read_dataset(tmp_path)) == [("claw", [1, 1, 6, 6])]

@@ -75,7 +75,7 @@ def test_names_come_from_a_list_or_the_user_or_are_numbers(tmp_path):
     write_image(tmp_path / "a.jpg")
     write(tmp_path / "a.txt", "1 0.1 0.1 0.5 0.1 0.5 0.9")
     assert (scan(tmp_path).count(), kinds(scan(tmp_path))) == ({"1": 1}, [("warning", "unnamed-classes")])
-    assert read_dataset(tmp_path, classes=["leg", "claw"]).count() == {"leg": 0, "claw": 1}
+    assert scan(tmp_path, classes=["leg", "claw"]).count() == {"leg": 0, "claw": 1}
     write(tmp_path / "classes.txt", "螯\r\n步足\r\n", "gbk")
     assert boxes(read_dataset(tmp_path)) == [("步足", [4, 3, 20, 27])]
 

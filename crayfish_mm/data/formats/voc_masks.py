@@ -1,0 +1,148 @@
+"""Pascal VOC's painted labels: `SegmentationObject` tells instances apart, and `SegmentationClass` names them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crayfish_mm.data import geometry
+from crayfish_mm.data.formats.classes import is_background
+from crayfish_mm.data.formats.folder import MASK_FOLDER, Folder
+from crayfish_mm.data.formats.name_lists import find_names
+from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.text import read_lines
+from crayfish_mm.runtime.images import ImageError, open_image
+
+_VOID = (255, 0xE0E0C0)
+"""The index and the colour of the unlabelled border that VOC draws around each instance."""
+_MOST_INSTANCES = 2_000
+_SAME_OBJECT = 0.5
+"""A box and a mask whose boxes overlap by this much (IoU) are one object."""
+
+
+@dataclass
+class _Painted:
+    """The mask files of one image."""
+
+    objects: Path | None = None
+    classes: Path | None = None
+
+
+def add_masks(labels: Labels) -> None:
+    """A mask takes the place of its object's box. One without a box, as CVAT writes them, is a further instance."""
+    folder = labels.folder
+    painted = _find_masks(folder)
+    if not painted:
+        return
+    names, colours = _class_names(labels)
+    sheets = {sheet.image: sheet for sheet in labels.sheets}
+    for masks in painted:
+        file = masks.objects or masks.classes
+        assert file is not None
+        with labels.reading(file):
+            image = labels.paired_image(file, "") if folder.whole else folder.namesake(file)
+            if image is None or (image not in sheets and not folder.whole):
+                continue
+            sheet = sheets.get(image) or Sheet(file, image, split=folder.split_of(file, image))
+            if masks.objects:
+                _merge(sheet, list(_instances(sheet, masks.objects, masks.classes, names, colours)))
+            elif not sheet.shapes and _values(file)[0].any():
+                raise ValueError(
+                    "it paints classes, but no file in SegmentationObject tells one instance from another. "
+                    "Export the labels as COCO, or with the instance masks"
+                )
+            labels.sheets += [] if image in sheets else [sheet]
+
+
+def _find_masks(folder: Folder) -> list[_Painted]:
+    found: dict[tuple[str, ...], _Painted] = defaultdict(_Painted)
+    for path in (path for path in folder.all_files if path.suffix.lower() == ".png"):
+        parts = folder.name(path).split("/")
+        for index, part in enumerate(parts):
+            if (kind := MASK_FOLDER.fullmatch(part)) and not kind["preview"]:
+                masks = found[(*parts[:index], *parts[index + 1 :])]
+                setattr(masks, "classes" if kind["kind"].lower() == "class" else "objects", path)
+    return list(found.values())
+
+
+def _class_names(labels: Labels) -> tuple[dict[int, str], dict[int, str]]:
+    """Class names by palette index and by colour. CVAT's `labelmap.txt` has lines such as `claw:250,50,83::`."""
+    names: dict[int, str] = {}
+    colours: dict[int, str] = {}
+    for path in (path for path in labels.folder.all_files if path.name.lower() == "labelmap.txt"):
+        with labels.reading(path):
+            for index, (_, line) in enumerate(read_lines(path)):
+                name, colour, *_ = [*line.rsplit(":", 3), ""]
+                names[index] = name
+                if colour:
+                    red, green, blue = map(int, colour.split(","))
+                    colours[red << 16 | green << 8 | blue] = name
+    return names or dict(enumerate(name for name in find_names(labels).values() if name != IGNORED)), colours
+
+
+def _values(path: Path) -> tuple[NDArray[np.int32], bool]:
+    """A number for each pixel, and whether that is a colour (as 0xRRGGBB) and not an index."""
+    try:
+        with open_image(path) as image:
+            if len(image.getbands()) == 1:
+                return np.asarray(image).astype(np.int32), False
+            pixels = np.asarray(image.convert("RGB"))
+    except ImageError as error:
+        raise ValueError(error.reason) from None
+    red, green, blue = (pixels[..., channel].astype(np.int32) for channel in range(3))
+    return red << 16 | green << 8 | blue, True
+
+
+def _instances(
+    sheet: Sheet, objects: Path, classes: Path | None, names: dict[int, str], colours: dict[int, str]
+) -> Iterator[Shape]:
+    """The painted shapes. Where the files do not name one, its label is blank."""
+    numbers, coloured = _values(objects)
+    height, width = numbers.shape
+    if sheet.size not in (None, (width, height)):
+        raise ValueError(f"the mask is {width}x{height}, but {sheet.file.name} declares another size")
+    sheet.size = (width, height)
+    kinds, by_colour = _values(classes) if classes else (np.full_like(numbers, -1), False)
+    if kinds.shape != numbers.shape:
+        raise ValueError("its file in SegmentationClass has another size")
+    for count, (rows, columns) in enumerate(_pixels_of_each(numbers, _VOID[coloured]), 1):
+        values, counts = np.unique(kinds[rows, columns], return_counts=True)
+        label = (colours if by_colour else names).get(int(values[counts.argmax()]), "")
+        if not is_background(label):
+            top, left = rows.min(), columns.min()
+            mask = np.zeros((rows.max() - top + 1, columns.max() - left + 1), bool)
+            mask[rows - top, columns - left] = True
+            yield Shape(f"mask {count}", label, geometry.mask_to_pieces(mask, left, top), bitmap=True)
+
+
+def _pixels_of_each(numbers: NDArray[np.int32], void: int) -> Iterator[tuple[NDArray[np.intp], ...]]:
+    """The rows and columns of each instance, from one sort and not one pass over the image for each."""
+    places = np.flatnonzero((numbers != 0) & (numbers != void))
+    places = places[np.argsort(numbers.flat[places], kind="stable")]
+    starts = np.flatnonzero(np.diff(numbers.flat[places])) + 1
+    if len(starts) >= _MOST_INSTANCES:
+        raise ValueError(f"the mask has more than the limit of {_MOST_INSTANCES:,} colours; was it resized or blurred?")
+    return (np.unravel_index(each, numbers.shape) for each in np.split(places, starts) if len(each))
+
+
+def _merge(sheet: Sheet, masks: list[Shape]) -> None:
+    boxes = [geometry.bounds(shape.pieces) for shape in sheet.shapes]
+    pairs = [
+        (geometry.box_overlap(box, extent), index, number)
+        for number, (mask, extent) in enumerate((mask, geometry.bounds(mask.pieces)) for mask in masks)
+        for index, box in enumerate(boxes)
+        if mask.label in ("", sheet.shapes[index].label)
+    ]
+    unmatched, taken = dict(enumerate(masks)), set()
+    for overlap, index, number in sorted(pairs, reverse=True):
+        if overlap >= _SAME_OBJECT and number in unmatched and index not in taken:
+            taken.add(index)
+            sheet.shapes[index] = replace(
+                sheet.shapes[index], pieces=unmatched.pop(number).pieces, outlined=True, bitmap=True
+            )
+    if nameless := [mask.where for mask in unmatched.values() if not mask.label]:
+        raise ValueError(f"{nameless[0]} has no class: it needs a file in SegmentationClass, and labelmap.txt")
+    sheet.shapes += unmatched.values()
