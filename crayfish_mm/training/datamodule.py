@@ -20,6 +20,7 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.runtime.images import Pixels
 from crayfish_mm.runtime.preprocess import batches_by_shape
+from crayfish_mm.training.cuda_graph import CAPTURE_LOCK
 from crayfish_mm.training.hardware import loader_workers
 from crayfish_mm.training.settings import Settings
 
@@ -52,7 +53,9 @@ class Batch:
         ]
 
     def pin_memory(self) -> "Batch":
-        return Batch(self.images.pin_memory(), self.labels, self.indices)
+        """The loader calls this in a thread of its own, which must wait while a CUDA graph is being captured."""
+        with CAPTURE_LOCK:
+            return Batch(self.images.pin_memory(), self.labels, self.indices)
 
 
 def stack_images(images: Sequence[Pixels]) -> Tensor:

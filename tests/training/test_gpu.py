@@ -1,7 +1,9 @@
-import csv
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
+from lightning import Callback
 
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
@@ -16,15 +18,28 @@ from tests.toys import DHBC, quick
 pytestmark = pytest.mark.gpu
 
 
-def test_cuda_graphs_train_as_eager_steps_do(toys, tmp_path):
-    losses = []
-    for graph in (False, True):
-        changes = {"accelerator": "cuda", "cuda_graph": graph, "precision": "float32", "schedule.clip_norm": 1}
-        changes |= {"optimizer": dict(type="SGD", lr=0.003), "schedule.accumulate": 2, "data.img_size": 128}
-        train(load_config(DHBC, quick(toys, tmp_path / str(graph), epochs=3) | changes), "")
-        with (tmp_path / str(graph) / "log.csv").open(encoding="utf-8-sig") as file:
-            losses.append([float(row[name]) for row in csv.DictReader(file) for name in row if name.startswith("loss")])
-    assert losses[1] == pytest.approx(losses[0], rel=0.03)
+class Gradients(Callback):
+    """Keeps each optimiser step's accumulated gradient, as one vector."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        self.steps.append(torch.cat([p.grad.flatten().cpu() for p in module.parameters() if p.grad is not None]))
+
+
+@pytest.mark.parametrize("accumulate", [1, 4])
+@pytest.mark.parametrize("backbone", [{}, {"model.backbone": dict(type="mmdet.ResNet", depth=18, with_cp=True)}])
+def test_cuda_graphs_give_the_gradients_of_eager_steps(accumulate, backbone, toys, tmp_path):
+    """The rate is too small to move the weights, so every step can be compared. Workers pin memory meanwhile."""
+    eager, graphed = Gradients(), Gradients()
+    for graph, gradients in ((False, eager), (True, graphed)):
+        changes = {"accelerator": "cuda", "cuda_graph": graph, "precision": "float32", "data.workers": 2} | backbone
+        changes |= {"optimizer": dict(type="SGD", lr=1e-20), "schedule.accumulate": accumulate, "data.img_size": 128}
+        train(load_config(DHBC, quick(toys, tmp_path / str(graph), epochs=2) | changes), "", callbacks=[gradients])
+    assert len(eager.steps) >= 4
+    for found, wanted in zip(graphed.steps, eager.steps, strict=True):
+        assert (found - wanted).norm() < 0.03 * wanted.norm()
 
 
 def test_a_model_learnt_on_the_gpu_predicts_alike_on_the_cpu(toys, tmp_path):
@@ -37,17 +52,26 @@ def test_a_model_learnt_on_the_gpu_predicts_alike_on_the_cpu(toys, tmp_path):
 
 
 @pytest.mark.parametrize("config", [DHBC, "configs/scm_detr/scm_detr_r18_paper.py"])
-def test_graphs_and_batches_predict_as_single_eager_passes_do(config, tmp_path):
+@pytest.mark.parametrize("gpu", [0, 1])
+def test_graphs_batches_and_threads_predict_as_single_eager_passes_do(config, gpu, tmp_path):
+    if gpu >= torch.cuda.device_count():
+        pytest.skip("needs two GPUs")
     values = Settings.of(load_config(config, {"data.img_size": 128})).plain()
     detector = build_detector(values["model"], 2)
     images = list(np.random.default_rng(0).integers(256, size=(5, 128, 128, 3), dtype=np.uint8))
     for _ in range(100):  # for BN statistics with which the outputs depend on the input
         detector.cuda().extract_feat(stack_images(images).cuda())
-    checkpoint = Checkpoint(tmp_path, ModelCard(["a", "b"], 128, "stretch", None, 0, values, {}), detector.state_dict())
-    graphed, eager = (Predictor(checkpoint, max_det=5, device="cuda", precision="float32") for _ in range(2))
-    eager.network.detector.graphable = False
+
+    def predictor(graph):
+        card = ModelCard(["a", "b"], 128, "stretch", None, 0, values | {"cuda_graph": graph}, {})
+        checkpoint = Checkpoint(tmp_path, card, detector.state_dict())
+        return Predictor(checkpoint, max_det=5, device=f"cuda:{gpu}", precision="float32")
+
+    graphed, eager = predictor(True), predictor(False)
     wanted = np.array([eager(image).scores for image in images])
     assert np.ptp(wanted[:, 0]) > 0.02 * wanted.max()
-    for found in ([graphed(image) for image in images], *(graphed.batch(images) for _ in range(4))):
+    with ThreadPoolExecutor(len(images)) as pool:
+        threaded = [list(pool.map(graphed, images)) for _ in range(10)]
+    for found in (*threaded, *(graphed.batch(images) for _ in range(4))):
         assert np.array([result.scores for result in found]) == pytest.approx(wanted, rel=0.01)
-    assert len(graphed.network._graphs) == 2
+    assert (len(graphed.network._graphs), len(eager.network._graphs)) == (2, 0)

@@ -21,6 +21,7 @@ from PIL import Image
 from timing import median_ms
 
 from crayfish_mm import Predictor
+from crayfish_mm.training.hardware import device_name, pick_device
 
 BATCH = 16
 RUNS = {
@@ -88,12 +89,12 @@ def main() -> None:
     parser.add_argument("--peer-python", help="an interpreter that has ultralytics")
     parser.add_argument("--rehearse", action="store_true")
     args = parser.parse_args()
-    if not torch.cuda.is_available() and not args.rehearse:
-        sys.exit("torch sees no GPU")
+    device = pick_device("auto")
+    if device.type != "cuda" and not args.rehearse:
+        sys.exit("torch can use no GPU")
     args.out.mkdir(parents=True, exist_ok=True)
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
     with (args.out / "results.md").open("w", buffering=1) as results:
-        print(f"{'A rehearsal on ' * args.rehearse}{device}, torch {torch.__version__}", file=results)
+        print(f"{'A rehearsal on ' * args.rehearse}{device_name(device)}, torch {torch.__version__}", file=results)
         for section in (training_speed, full_schedules, latency):
             print(f"\n### {section.__name__.replace('_', ' ').capitalize()}\n", file=results)
             results.writelines(f"{line}\n" for line in section(args))

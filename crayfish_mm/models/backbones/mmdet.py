@@ -1,7 +1,9 @@
 """Any backbone of MMDetection (Chen et al., 2019), which a config names as `mmdet.ResNet`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,21 @@ from crayfish_mm.registry import MODELS, Spec
 from crayfish_mm.runtime.preprocess import STRIDE
 
 _PROBE_SIDE = 128
+
+
+def checkpointed_modules(network: nn.Module) -> list[Any]:
+    """Those built with MMDetection's `with_cp=True`, which saves memory by running them again in the backward pass."""
+    return [module for module in network.modules() if getattr(module, "with_cp", False)]
+
+
+@contextmanager
+def _without_checkpointing(network: nn.Module) -> Iterator[None]:
+    modules = checkpointed_modules(network)
+    for module in modules:
+        module.with_cp = False
+    yield
+    for module in modules:
+        module.with_cp = True
 
 
 @MODELS.register_module()
@@ -44,7 +61,8 @@ class MMDetBackbone(nn.Module):
         self.strides = [round(_PROBE_SIDE / each.shape[3]) for each in maps]
         # Every neck reads this map. Parameters that affect only the others, such as Swin's norms, are tied to it.
         self._main = max((index for index, stride in enumerate(self.strides) if stride <= STRIDE), default=0)
-        aside = set(probe(self.body, lambda: [self.body(blank)[self._main]]).unused)
+        with _without_checkpointing(self.body):  # A checkpointed block hides its parameters from the probe.
+            aside = set(probe(self.body, lambda: [self.body(blank)[self._main]]).unused)
         self._aside = [name for name, each in self.body.named_parameters() if each in aside and each.requires_grad]
         self.train()
 
