@@ -15,13 +15,14 @@ from pynvml import NVMLError
 from crayfish_mm.evaluation.evaluator import fitness
 from crayfish_mm.runtime.files import write_csv
 from crayfish_mm.training.checkpoints import read_contents, write_contents
+from crayfish_mm.training.held_files import place_deferred, wait_until_current, write_or_defer
 
 _SAMPLE_EVERY = 8
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_contents(Path(path), checkpoint)
+        write_or_defer(Path(path), lambda target: write_contents(target, checkpoint))
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         return read_contents(Path(path))
@@ -87,8 +88,19 @@ class Recorder(Checkpoint):
             logger.log_metrics(row, step=row["epoch"])
         if trainer.is_global_zero:
             if module.metrics and self.best_epoch == row["epoch"]:
-                module.checkpoint(self.work_dir / "best.ckpt").write()
-            columns = list({name: None for each in self.history for name in each})
-            write_csv(self.work_dir / "log.csv", columns, ([each.get(c, "") for c in columns] for each in self.history))
+                write_or_defer(self.work_dir / "best.ckpt", lambda target: module.checkpoint(target).write())
+            self._write_log()
         trainer.save_checkpoint(self.work_dir / "last.ckpt", weights_only=False)
+        if trainer.is_global_zero:
+            place_deferred(self.work_dir)
         trainer.should_stop = self.out_of_patience
+
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            wait_until_current(self.work_dir / "best.ckpt")  # It is scored next.
+
+    def _write_log(self) -> None:
+        columns = list({name: None for row in self.history for name in row})
+        rows = [[row.get(name, "") for name in columns] for row in self.history]
+        with suppress(PermissionError):  # The deferred copy is open too. The next epoch writes every row again.
+            write_or_defer(self.work_dir / "log.csv", lambda target: write_csv(target, columns, rows))
