@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -15,13 +16,15 @@ from typing import TypeAlias
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.images import Pixels
 from crayfish_mm.runtime.prefetch import prefetch
-from crayfish_mm.runtime.video import Decoded, Fault, decode_address, decode_camera, decode_file
+from crayfish_mm.runtime.video import Decoded, Fault, camera_opens, decode_address, decode_camera, decode_file
 
 _ADDRESS = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
 _POLL = 0.1  # Seconds between looks at whether to stop.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _FIRST_RETRIES = 2
 _BLACK = 8
+_CAMERA_OPENING = 60.0  # Seconds. Some webcams take 20 or more to open on Windows.
+_PERMISSION_TRIES, _PERMISSION_PAUSE = 15, 2.0
 
 
 @dataclass(frozen=True)
@@ -92,13 +95,17 @@ class LiveSource(Source):
         timeout: Seconds without a picture that make a fault. A new connection gets twice as long.
         retries: Reconnections in a row before giving up. By default there is no limit once a picture has come, and
             until then a small one, since the address is probably wrong.
+        opening: Seconds that a new connection may take to send anything at all, if that is longer. A local camera
+            that is given up while it opens stays busy, so a second attempt could only fail.
     """
 
     live = True
 
-    def __init__(self, name: str, connect: Callable[[], Decoded], timeout: float, retries: int | None = None) -> None:
+    def __init__(
+        self, name: str, connect: Callable[[], Decoded], timeout: float, retries: int | None = None, opening: float = 0
+    ) -> None:
         super().__init__(name)
-        self._connect, self._timeout, self._retries = connect, timeout, retries
+        self._connect, self._timeout, self._retries, self._opening = connect, timeout, retries, opening
         self._start, self._received = time.monotonic(), 0
         self._news = threading.Condition()
         self._newest: Shot | None = None
@@ -106,7 +113,7 @@ class LiveSource(Source):
     def read(self) -> Feed:
         self._start, failures = time.monotonic(), 0
         while not self.stopped:
-            link = _Link(deadline=self.time() + 2 * self._timeout)
+            link = _Link(deadline=self.time() + max(2 * self._timeout, self._opening))
             thread = threading.Thread(target=self._receive, args=(link,), name="camera", daemon=True)
             thread.start()
             try:
@@ -163,6 +170,7 @@ class LiveSource(Source):
             self._news.notify()
 
     def _take(self, item: tuple[Pixels, float] | Fault, link: "_Link") -> None:
+        link.deadline = min(link.deadline, self.time() + 2 * self._timeout)  # It has finished opening.
         if isinstance(item, Fault):
             link.instead = "only damaged frames"
         elif item[0][::8, ::8].max() < _BLACK:
@@ -195,14 +203,24 @@ def open_source(source: str, timeout: float = 5.0, retries: int | None = None) -
         # FFmpeg's own limit comes after ours, and frees the thread of a connection that was given up.
         return LiveSource(without_secrets(source), partial(decode_address, source, 2 * timeout + 1), timeout, retries)
     if source.isdecimal() and len(source) < 5:
-        return LiveSource(f"camera {source}", partial(decode_camera, int(source)), timeout, retries)
+        return _local_camera(f"camera {source}", int(source), timeout, retries)
     if may_hold_secret(source):
         raise CrayfishError("the source is not a file, and an address must start like rtsp://")
     if (path := Path(source)).is_char_device():
-        return LiveSource(source, partial(decode_camera, source), timeout, retries)
+        return _local_camera(source, source, timeout, retries)
     if not path.exists() or path.is_dir():
         raise CrayfishError(f"{source}: no such video file")
     return FileSource(path)
+
+
+def _local_camera(name: str, device: int | str, timeout: float, retries: int | None) -> LiveSource:
+    if sys.platform == "darwin" and threading.current_thread() is threading.main_thread():
+        # macOS asks the user for the camera only when the main thread opens it, and opening fails until they answer.
+        for _ in range(_PERMISSION_TRIES):
+            if camera_opens(device):
+                break
+            time.sleep(_PERMISSION_PAUSE)
+    return LiveSource(name, partial(decode_camera, device), timeout, retries, _CAMERA_OPENING)
 
 
 def without_secrets(address: str) -> str:

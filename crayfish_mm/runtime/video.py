@@ -46,6 +46,13 @@ def decode_address(url: str, timeout: float) -> Decoded:
     yield from _decode(url, timeout)
 
 
+def camera_opens(device: int | str) -> bool:
+    capture = cv2.VideoCapture(device)
+    opened = capture.isOpened()
+    capture.release()
+    return opened
+
+
 def decode_camera(device: int | str) -> Decoded:
     capture = cv2.VideoCapture(device)
     try:
@@ -90,8 +97,14 @@ def _pictures(container: Any, stream: Any) -> Decoded:
             start = stamp if start is None else start
             time = stamp - start
             yield np.ascontiguousarray(np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))), time
-    if max(packets, time * rate + 2) < stream.frames:
-        yield Fault(f"it breaks off after {packets:,} of {stream.frames:,} frames")
+    if "mp4" in container.format.name:
+        # A video trimmed without re-encoding still counts the frames that its edit list leaves out. The index does not.
+        expected, reached = sum(entry.size > 0 for entry in stream.index_entries), float(packets)
+    else:
+        # An AVI file counts dropped frames too, which have no packet, so the time reached is also evidence.
+        expected, reached = stream.frames, max(packets, time * rate + 2)
+    if reached < expected:
+        yield Fault(f"it breaks off after {packets:,} of {expected:,} frames")
 
 
 class VideoWriter:

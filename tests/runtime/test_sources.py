@@ -2,6 +2,8 @@
 
 import http.server
 import itertools
+import struct
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -40,6 +42,33 @@ def test_a_file_that_breaks_off_is_a_fault(tmp_path):
     source = open_source(str(tmp_path / "cut.avi"))
     assert sum(isinstance(item, Shot) for item in source.read()) > 10
     assert "of 60 frames" in source.failure
+
+
+@pytest.mark.parametrize(("first", "count"), [(0, 30), (35, 30), (35, 65)])
+def test_a_trimmed_mp4_is_whole_until_it_is_cut_short(first, count, tmp_path):
+    path = tmp_path / "trimmed.mp4"
+    with av.open(path, "w", container_options={"movflags": "faststart"}) as file:
+        stream = file.add_stream("h264", 10, {"g": "10"}, width=160, height=96)
+        for x in range(100):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(picture(x), format="rgb24")))
+        file.mux(stream.encode(None))
+        ticks_per_frame = int(0.1 / stream.time_base + 0.5)
+    # An editor keeps every frame and changes the edit list: milliseconds to show, and the time to start from.
+    data = bytearray(path.read_bytes())
+    edit = data.index(b"elst") + 12
+    start = struct.unpack_from(">Ii", data, edit)[1] + first * ticks_per_frame
+    struct.pack_into(">Ii", data, edit, 100 * count, start)
+    path.write_bytes(data)
+    source = open_source(str(path))
+    assert [left_of_block(shot) for shot in source.read()] == pytest.approx(range(first, first + count), abs=1)
+    assert source.failure is None
+
+    with av.open(path) as file:
+        cut = [packet.pos for packet in file.demux() if packet.size][20]
+    path.write_bytes(data[:cut])
+    source = open_source(str(path))
+    assert 0 < sum(isinstance(item, Shot) for item in source.read()) < count
+    assert "breaks off after 20 of" in source.failure
 
 
 @pytest.mark.parametrize(
@@ -124,6 +153,50 @@ def test_a_camera_by_index_comes_back_after_any_number_of_failures(monkeypatch):
     assert [(shot.number, left_of_block(shot)) for shot in (first, last)] == [(0, 5), (1, 5)]
     assert ["cannot open" in fault.message for fault in faults] == [False, True, True, True, True]
     assert released[:5] == [3] * 5
+
+
+class Webcam:
+    """Stands in for `cv2.VideoCapture`."""
+
+    opened, brightness = True, 1
+
+    def isOpened(self):
+        return self.opened
+
+    def read(self):
+        time.sleep(0.01)
+        return True, picture(5)[..., ::-1] * self.brightness
+
+    def release(self):
+        pass
+
+
+@pytest.mark.parametrize(("brightness", "kind"), [(1, Shot), (0, Fault)])
+def test_a_webcam_may_take_longer_than_the_timeout_to_open(brightness, kind, monkeypatch):
+    class Slow(Webcam):
+        def __init__(self, index):
+            time.sleep(0.6)
+            self.brightness = brightness
+
+    monkeypatch.setattr(cv2, "VideoCapture", Slow)
+    source = open_source("0", timeout=0.2, retries=0)
+    assert type(next(source.read())) is kind
+
+
+def test_macos_is_asked_for_the_camera_from_the_main_thread(monkeypatch):
+    answers = iter([False, False, False, True])
+
+    class Guarded(Webcam):
+        opened = False
+
+        def __init__(self, index):
+            if not Guarded.opened and threading.current_thread() is threading.main_thread():
+                Guarded.opened = next(answers)
+
+    monkeypatch.setattr(cv2, "VideoCapture", Guarded)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr("crayfish_mm.runtime.sources._PERMISSION_PAUSE", 0, raising=False)
+    assert isinstance(next(open_source("0").read()), Shot)
 
 
 @pytest.mark.parametrize("act", ["end", "stall", "garble"])
