@@ -1,11 +1,20 @@
 """`crayfish predict`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
 from crayfish_mm.cli.options import add_device, add_json, add_threads
 from crayfish_mm.errors import CrayfishError
+
+_LABEL_COUNTS = {
+    "labels_written": "Pre-labels: {:,}. None is scored against until you change its shapes or tick its flag `checked`",
+    "labels_kept": "{:,} label files may hold a person's work, and are unchanged",
+    "labels_copied": "{:,} of the replaced pre-labels had notes or came from version 0.2.0; their copies end in .bak",
+    "labels_renamed": "warning: {:,} images share their name with another, so their pre-labels have names such as "
+    "x.png.json. LabelMe cannot tell such images apart: rename them and predict again before you correct them",
+}
 
 
 def add_to(commands: Any) -> None:
@@ -16,7 +25,7 @@ def add_to(commands: Any) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="D", help="default: predictions, which keeps earlier results")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
-    parser.add_argument("--max-det", type=int, default=300, metavar="N", help="the most instances per image")
+    parser.add_argument("--max-det", type=int, metavar="N", help="the most instances per image (default: all)")
     formats = ("jsonl", "coco", "labelme", "csv", "overlay")
     parser.add_argument("--format", nargs="+", action="extend", choices=formats, help="default: jsonl csv overlay")
     parser.add_argument(
@@ -51,9 +60,13 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
     if animals := summary.get("animals"):
-        print("Animals: {found:,}; in doubt: {doubtful:,}; with a claw not found: {missing_claws:,}".format(**animals))
-    if summary["labels_kept"]:
-        print(f"{summary['labels_kept']:,} label files were there already and are unchanged")
+        print("Animals: {found:,}; in doubt: {doubtful:,}; with a claw missing: {missing_claws:,}".format(**animals))
+    for key, sentence in _LABEL_COUNTS.items():
+        if summary.get(key):
+            print(sentence.format(summary[key]))
+    for reason in dict.fromkeys(summary["truncated"].values()):
+        cut = [image for image, why in summary["truncated"].items() if why == reason]
+        print(f"warning: {len(cut):,} of the images, such as {cut[0]}, are truncated: {reason}", file=sys.stderr)
     if failed := summary["unreadable"]:
         raise CrayfishError("\n".join([f"{len(failed):,} images could not be read:", *failed[:10]]))
     return summary

@@ -63,12 +63,14 @@ def run(args: argparse.Namespace) -> None:
 
         def emit(event: Event) -> None:
             write(event)
-            if event["event"] in ("error", "reconnected"):
+            if event["event"] in ("error", "warning", "reconnected"):
                 print(f"{source.name}: {event.get('message', 'reconnected')}", file=sys.stderr)
 
         end = Stream(predictor, source, emit, args.mm_per_pixel, video, args.every_frame).run()
     totals = ", ".join(f"{name} {end[name]:,}" for name in ("animals", "fragments", "frames", "dropped", "errors"))
     print(f"{end['reason'].capitalize()}: {totals}", file=sys.stderr)
+    if end["truncated"]:
+        print(f"warning: {end['truncated']:,} frames were truncated, so animals may be uncounted", file=sys.stderr)
     if end["strays"] > max(end["animals"], 10):
         print(
             f"warning: {end['strays']:,} things were seen too briefly to count. The belt may move too far between "

@@ -1,10 +1,10 @@
 """Writing a data set as COCO, YOLO or LabelMe, and saying what the target cannot hold."""
 
+import io
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
 import yaml
 from PIL import Image
@@ -13,11 +13,12 @@ from crayfish_mm.data.formats.coco import coco_document
 from crayfish_mm.data.formats.folder import split_named
 from crayfish_mm.data.formats.labelme import write_labelme
 from crayfish_mm.data.formats.yolo import yolo_rows
-from crayfish_mm.data.records import Dataset, Instance, Record
+from crayfish_mm.data.records import SPLITS, Dataset, Instance, Record
 from crayfish_mm.data.thumbnails import in_threads
 from crayfish_mm.errors import CrayfishError, suggest
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.images import from_pil, open_image, orientation_of
+from crayfish_mm.runtime.staging import new_folder
 
 _LAYOUT_FOLDERS = ("..", "images", "jpegimages")
 _SUFFIXES = {
@@ -26,6 +27,11 @@ _SUFFIXES = {
     "PNG": (".png",),
     "BMP": (".bmp",),
     "WEBP": (".webp",),
+}
+_MODEL_MARKS = {
+    "coco": "a `score`. Other tools may take them for a person's",
+    "yolo": "a last column of confidences. They are in labels/prelabels, and not in data.yaml",
+    "labelme": "their mark as pre-labels",
 }
 _REWRITTEN = "images were saved again, upright and as 8-bit JPEG or PNG, since tools disagree on their originals"
 
@@ -38,20 +44,42 @@ def convert_dataset(dataset: Dataset, to: str, out: Path) -> dict[str, int]:
     """
     if to not in _WRITERS:
         raise CrayfishError(f"cannot convert to {to!r}. {suggest(to, _WRITERS)}")
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise CrayfishError(f"{out}: is not empty. Give a new folder, so that no labels are overwritten.")
-    out.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=out) as temporary:
-        root = Path(temporary)
+    of_models = _changes_by_maker(dataset, to)
+    dataset = replace(dataset, records=[_scored_if_model_made(r, to) for r in dataset.records if _can_be_written(r)])
+    with new_folder(out) as root:
         stems = list(_unique_stems(dataset))
         folders = [root / _image_folder(to, record) for record in dataset.records]
         copied = in_threads(lambda job: _copy_image(*job), zip(dataset.records, folders, stems, strict=True))
         _WRITERS[to](replace(dataset, records=[record for record, _ in copied]), root)
-        for child in root.iterdir():
-            child.rename(out / child.name)
     renamed = sum(PurePosixPath(s).name != Path(r.name).stem for s, r in zip(stems, dataset.records, strict=True))
     changes = {_REWRITTEN: sum(again for _, again in copied), "images were renamed, as names clashed": renamed}
-    return {what: number for what, number in (_losses(dataset, to) | changes).items() if number}
+    return {what: number for what, number in (_losses(dataset, to) | of_models | changes).items() if number}
+
+
+def _can_be_written(record: Record) -> bool:
+    """Without an instance to carry a score, a model's labels would read as a person's word that nothing is there."""
+    return not record.model_made or any(not each.crowd for each in record.instances)
+
+
+def _scored_if_model_made(record: Record, to: str) -> Record:
+    """In COCO and YOLO only a score says that a model made a label, so just the model's labels must have one."""
+    if to == "labelme":
+        return record
+    # A 0 or a 1 would be read as a tool's default or a track's number.
+    scores = [min(max(each.score or 0.5, 1e-6), 1 - 1e-6) if record.model_made else None for each in record.instances]
+    instances = [replace(each, score=score) for each, score in zip(record.instances, scores, strict=True)]
+    return replace(record, instances=instances)
+
+
+def _changes_by_maker(dataset: Dataset, to: str) -> dict[str, int]:
+    written = [_can_be_written(record) for record in dataset.records if record.model_made]
+    checked = [each for record in dataset.records if not record.model_made for each in record.instances]
+    scores = 0 if to == "labelme" else sum(each.score is not None for each in checked)
+    return {
+        f"images have a model's labels, which keep {_MODEL_MARKS[to]}": written.count(True),
+        "images were left out, as a model labelled them and found nothing": written.count(False),
+        "instances that a person has checked lost their score": scores,
+    }
 
 
 def _unique_stems(dataset: Dataset) -> Iterator[str]:
@@ -69,8 +97,12 @@ def _unique_stems(dataset: Dataset) -> Iterator[str]:
 
 
 def _image_folder(to: str, record: Record) -> str:
-    split = record.split or ""
-    return {"coco": "images", "yolo": f"images/{split or 'all'}", "labelme": split}[to]
+    return {"coco": "images", "yolo": f"images/{_yolo_folder(record)}", "labelme": record.split or ""}[to]
+
+
+def _yolo_folder(record: Record) -> str:
+    """Other tools cannot train on rows with a confidence, so a model's labels stay outside the splits."""
+    return "prelabels" if record.model_made else record.split or "all"
 
 
 def _copy_image(record: Record, folder: Path, stem: str) -> tuple[Record, bool]:
@@ -85,7 +117,9 @@ def _copy_image(record: Record, folder: Path, stem: str) -> tuple[Record, bool]:
         target.parent.mkdir(parents=True, exist_ok=True)
         pixels = None if as_it_is else from_pil(image).pixels
     if pixels is not None:
-        Image.fromarray(pixels).save(target, quality=95)
+        # Given a file, Pillow does not notice that a full disk has cut off the end of a JPEG.
+        Image.fromarray(pixels).save(content := io.BytesIO(), "JPEG" if suffix == ".jpg" else "PNG", quality=95)
+        target.write_bytes(content.getvalue())
     elif isinstance(record.source, Path):
         shutil.copyfile(record.source, target)
     else:
@@ -103,10 +137,13 @@ def _write_coco(dataset: Dataset, root: Path) -> None:
 def _write_yolo(dataset: Dataset, root: Path) -> None:
     polygons = _has_outlines(dataset)
     for record in dataset.records:
-        path = (root / "labels" / (record.split or "all") / record.name).with_suffix(".txt")
+        path = (root / "labels" / _yolo_folder(record) / record.name).with_suffix(".txt")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(f"{row}\n" for row in yolo_rows(record, dataset.classes, polygons)), encoding="utf-8")
-    splits = {split: f"images/{split}" for split in dataset.by_split() if split}
+        ends = [f" {each.score:.6f}" if record.model_made else "" for each in record.instances if not each.crowd]
+        rows = zip(yolo_rows(record, dataset.classes, polygons), ends, strict=True)
+        path.write_text("".join(f"{row}{end}\n" for row, end in rows), encoding="utf-8")
+    used = set(map(_yolo_folder, dataset.records))
+    splits = {split: f"images/{split}" for split in SPLITS if split in used}
     description = {**splits, "names": dict(enumerate(dataset.classes))}
     (root / "data.yaml").write_text(yaml.safe_dump(description, allow_unicode=True, sort_keys=False), encoding="utf-8")
 
@@ -144,8 +181,7 @@ def _losses(dataset: Dataset, to: str) -> dict[str, int]:
         f"instances had holes {joined} fill them": count(lambda each: any(piece[1:] for piece in each.pieces)),
         "boxes became four-cornered polygons, to match the other rows": _has_outlines(dataset)
         and count(lambda each: not each.outlined),
-        "instances lost their score": count(lambda each: each.score is not None),
-        "images are in no split, and so not in data.yaml; convert with a saved split to train on them": len(
-            dataset.by_split().get(None, ())
+        "images are in no split, and so not in data.yaml; convert with a saved split to train on them": sum(
+            _yolo_folder(record) == "all" for record in dataset.records
         ),
     }

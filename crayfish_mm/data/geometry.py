@@ -80,6 +80,21 @@ def united(pieces: Sequence[Piece]) -> list[Piece]:
     return _polygons([shapely.union_all([_region(piece) for piece in pieces])])
 
 
+def erased(stack: Sequence[Sequence[Piece]], erases: Sequence[bool]) -> list[list[Piece] | None]:
+    """What remains of each shape of `stack`, bottom first, when those marked in `erases` rub out what lies below them.
+
+    A shape that loses nothing gives None. So does one that lies inside the eraser: it is an object on that background.
+    """
+    regions = [shapely.union_all([_region(piece) for piece in pieces if has_area(piece)]) for pieces in stack]
+    erasers = shapely.STRtree([region if erase else None for region, erase in zip(regions, erases, strict=True)])
+    remains: list[list[Piece] | None] = []
+    for place, region in enumerate(regions):
+        above = [] if erases[place] else [regions[other] for other in erasers.query(region) if other > place]
+        cutting = [each for each in above if 1e-6 < region.intersection(each).area < 0.9 * region.area]
+        remains.append(_polygons([region.difference(shapely.union_all(cutting))]) if cutting else None)
+    return remains
+
+
 def _polygons(regions: Sequence[shapely.Geometry]) -> list[Piece]:
     parts = shapely.get_parts(shapely.get_parts(regions))
     return [

@@ -1,36 +1,12 @@
-"""Predictions in the formats that labelling tools and scorers read."""
+"""Predictions as a COCO file, which scorers read."""
 
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-
-from crayfish_mm.data.records import Instance, Record
+from crayfish_mm.data.records import Record
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.results import Result
-
-_TOLERANCE = 1 / 1000
-"""How far a pre-label may stray from the mask, as a share of the image's long side."""
-
-
-def write_prelabels(path: Path, image: Path, result: Result) -> bool:
-    """Write LabelMe shapes with few enough points to edit by hand. False, and no change, if the file exists."""
-    from crayfish_mm.data.formats.labelme import write_labelme  # The formats are slow to import.
-    from crayfish_mm.data.geometry import rectangle
-
-    tolerance = _TOLERANCE * max(result.width, result.height)
-    instances = []
-    for label, box, score, pieces in zip(
-        result.labels, result.boxes.tolist(), result.scores, result.pieces, strict=True
-    ):
-        # Holes are filled: LabelMe could hold them only in a bitmap, which cannot be edited.
-        rings = [cv2.approxPolyDP(piece[0].astype(np.float32), tolerance, closed=True)[:, 0] for piece in pieces]
-        outline = [[ring.astype(float)] for ring in rings if len(ring) >= 3]
-        shape = outline or [[rectangle(*box)]]
-        instances.append(Instance(label, tuple(box), shape, outlined=bool(outline), score=float(score)))
-    return write_labelme(Record(image.name, image, result.width, result.height, instances), path)
 
 
 class CocoResults:

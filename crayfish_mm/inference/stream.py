@@ -14,6 +14,7 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.overlays import draw_frame
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.bodies import checked_scale
+from crayfish_mm.runtime.files import explaining_full_disk
 from crayfish_mm.runtime.sexing import ratio_of
 from crayfish_mm.runtime.sightings import Views, describe, sightings_in
 from crayfish_mm.runtime.sources import Shot, Source
@@ -46,7 +47,7 @@ class Stream:
         self._predictor, self._source, self._emit, self._video = predictor, source, emit, video
         self._scale, self._every_frame = checked_scale(mm_per_pixel), every_frame
         self._rule, self._tracker = predictor.card.sex_rule, Tracker()
-        self._counts = Counter(frames=0, animals=0, fragments=0, strays=0, errors=0)
+        self._counts = Counter(frames=0, animals=0, fragments=0, strays=0, errors=0, truncated=0)
         self._sexes: Counter[str] = Counter()
         self._frame: int | None = None
         self._next_status, self._down = 0.0, False
@@ -74,7 +75,14 @@ class Stream:
         if self._down:
             self._down = False
             self._event("reconnected", **when)
-        result = self._predictor(shot.pixels)
+        try:
+            result = self._predictor(shot.pixels)
+        except CrayfishError as error:
+            self._fault(Fault(str(error), lost=False))
+            raise
+        if result.truncated and not self._counts["truncated"]:
+            self._event("warning", **when, message=result.truncation)
+        self._counts["truncated"] += result.truncated
         sightings = sightings_in(result, shot.number, shot.time)
         numbers = self._tracker.update(sightings)
         self._counts["frames"] += 1
@@ -141,7 +149,7 @@ def event_log(path: Path | None) -> Iterator[Callable[[Event], None]]:
         yield lambda event: print(json.dumps(event), file=sys.stdout, flush=True)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8") as file:
+    with explaining_full_disk(path), path.open("a", encoding="utf-8") as file:
         if path.is_file() and path.stat().st_size:
             with path.open("rb") as old:
                 old.seek(-1, 2)

@@ -42,6 +42,10 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         yield partial
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename is None:  # A failed write, as on a full disk, names no file by itself.
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

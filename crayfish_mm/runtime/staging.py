@@ -24,7 +24,7 @@ _JOURNAL = "moves.json"
 def staging(out: Path) -> Iterator[Path]:
     """Yield a hidden folder in `out`, which is removed afterwards. What killed runs left in `out` is cleared first."""
     if out.exists() and not out.is_dir():
-        raise CrayfishError(f"{out}: is a file, but a folder is needed")
+        raise CrayfishError(f"{out}: cannot write into it, since it is a file and not a folder")
     is_new, work = not out.exists(), out / f"{_PREFIX}{uuid.uuid4().hex[:8]}"
     with explaining_full_disk(out):
         _clear_abandoned(out)

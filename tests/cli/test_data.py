@@ -42,6 +42,15 @@ def test_check_lists_errors_and_still_exits_0(folder, capsys):
     }
 
 
+def test_the_page_replaces_only_an_earlier_one(folder, tmp_path, capsys):
+    page = tmp_path / "index.html"
+    page.write_text("<title>Our lab</title>")
+    assert main(["data", "check", str(folder), "--out", str(page)]) == 2
+    assert page.read_text() == "<title>Our lab</title>"
+    page.unlink()
+    assert run(capsys, "check", folder, "--out", page) == run(capsys, "check", folder, "--out", page)
+
+
 def test_the_page_is_self_contained_and_users_text_stays_text(folder, capsys):
     labelme(folder / '"><img src=x>.jpg', [shape(SCRIPT), shape(SCRIPT, kind="line"), shape("=1+1")])
     tags, texts, parser = [], [], HTMLParser()

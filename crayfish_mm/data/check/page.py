@@ -16,8 +16,9 @@ from PIL import Image
 from crayfish_mm.data.check import REFERENCE_SIDE, class_sizes
 from crayfish_mm.data.records import LEVELS, Dataset, Problem, Record
 from crayfish_mm.data.thumbnails import cache_key, in_threads
+from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.draw import class_colour, draw_instances, font_path
-from crayfish_mm.runtime.files import cache_folder, replacing
+from crayfish_mm.runtime.files import cache_folder, explaining_full_disk, replacing
 from crayfish_mm.runtime.images import Photo, read_image
 
 _PICTURE_SIDE = 720
@@ -33,7 +34,9 @@ def default_page(data: Path) -> Path:
 
 
 def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictures: int) -> None:
-    """`document` is `describe_dataset`'s. At most `pictures` images are drawn."""
+    """`document` is `describe_dataset`'s. At most `pictures` images are drawn. Only such a page is replaced."""
+    if path.exists() and not _is_check_page(path):
+        raise CrayfishError(f"{path}: was not written by `crayfish data check`, and would be lost; give another --out")
     findings: dict[str | None, list[Problem]] = defaultdict(list)
     for problem in dataset.problems:
         findings[problem.image].append(problem)
@@ -55,8 +58,13 @@ def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictur
         font=_font_for(json.dumps([document, [each.name for each in shown]], ensure_ascii=False)),
         anchors={record.name: number for number, record in enumerate(shown)},
     )
-    with replacing(path) as partial:
+    with explaining_full_disk(path), replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _is_check_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b": data check</title>" in file.read(2048)
 
 
 def _chosen(dataset: Dataset, most: int) -> list[Record]:

@@ -1,4 +1,4 @@
-"""LabelMe of every version and X-AnyLabeling: one JSON file for each image."""
+"""LabelMe of every version, X-AnyLabeling and ISAT: one JSON file for each image."""
 
 import base64
 import io
@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from crayfish_mm.data import geometry
+from crayfish_mm.data.formats import isat
 from crayfish_mm.data.formats.folder import as_posix
+from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, origin_of
 from crayfish_mm.data.formats.sheets import IGNORED, Frame, Labels, Shape, Sheet
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_json
 from crayfish_mm.data.records import Instance, Record
@@ -30,6 +32,11 @@ _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 _POINTS_NEEDED = {"rectangle": (2, 4), "circle": (2,), "mask": (2,), "cuboid": (8,)}
 _X_ANYLABELING_KEYS = {"difficult", "attributes"}
 _FIRST_UPRIGHT_VERSION = (3, 7)
+_BACKGROUNDS = ("_background_", "__background__")
+_UNMARKED = (
+    "is taken for a pre-label, since {}. If a person has been through it, mark it as checked: in X-AnyLabeling, or "
+    f"under Flags after starting `labelme --flags {CHECKED}`"
+)
 
 
 class _File(BaseModel):
@@ -53,10 +60,11 @@ class _Shape(BaseModel):
     mask: str | None = None
     difficult: bool | None = None
     score: float | None = None
+    layer: Any = None
 
 
 def recognises(document: Any) -> bool:
-    return isinstance(document, dict) and ("shapes" in document or "imagePath" in document)
+    return isinstance(document, dict) and ("shapes" in document or "imagePath" in document or isat.recognises(document))
 
 
 def load(path: Path) -> Any:
@@ -89,17 +97,22 @@ def _decoded(text: str, key: str) -> bytes:
 
 
 def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
+    if from_isat := isat.recognises(document):
+        isat.declare_classes(labels, path.parent)
+        document = isat.as_labelme(document)
     file = _File.model_validate(document)
     written = file.imagePath or ""
-    sheet = Sheet(path, path.with_suffix(_suffix(written)), frame=_frame(file, document))
+    sheet = Sheet(path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document))
     found = False
     with labels.reading(sheet):
         if file.imageData:
             sheet.embedded = _unpacked(file.imageData)
-            sheet.image = labels.folder.namesake(path, written) or sheet.image
+            named = _numbered_for(labels, path, written) or labels.folder.namesake(path, written)
+            sheet.image = named or sheet.image
         else:
-            sheet.image = labels.paired_image(path, written)
+            sheet.image = image_of(labels, path, written)
         found = True
+    layers = []
     for number, values in enumerate(file.shapes or [], 1):
         with labels.reading(sheet, where := f"shape {number}"):
             if isinstance(values, dict) and isinstance(values.get("points"), list):
@@ -110,10 +123,49 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
                 labels.report("warning", "no-area", sheet, message, where)
             else:
                 sheet.shapes.append(_read_shape(shape, where, values.get("animal")))
+                layers.append((shape.layer or 0) if from_isat else 0)
+    _cut_backgrounds(labels, sheet, layers)
+    origin = origin_of(document, path, labels.folder)
+    sheet.model_made = origin is not Origin.PERSON
+    if origin in (Origin.OLD, Origin.SCORED):
+        sign = "all its shapes have a model's score" if file.shapes else "version 0.2.0 wrote it, with no shapes"
+        labels.report("warning", "unmarked-pre-label", sheet, _UNMARKED.format(sign))
     if (file.imageWidth or 0) > 0 and (file.imageHeight or 0) > 0:
         sheet.size = (file.imageWidth or 0, file.imageHeight or 0)
     sheet.split = labels.folder.split_of(path, sheet.image)
     labels.sheets += [sheet] if found else []
+
+
+def image_of(labels: Labels, path: Path, written: str) -> Path:
+    """The image of the label file `path`, whose `imagePath` is `written`."""
+    return _numbered_for(labels, path, written) or labels.paired_image(path, written)
+
+
+def _numbered_for(labels: Labels, path: Path, written: str) -> Path | None:
+    """The image of a file such as x_2.json that was numbered because x.json is another image's, as pre-labels are.
+
+    Its name must not pair it with an x_2.jpg.
+    """
+    target = as_posix(written)
+    numbered = re.fullmatch(rf"{re.escape(target.stem)}(_\d+|{re.escape(target.suffix)}(_\d+)?)", path.stem)
+    if not written or not numbered or not (first := path.with_name(f"{target.stem}.json")).is_file():
+        return None
+    other = load(first)
+    taken = isinstance(other, dict) and as_posix(str(other.get("imagePath"))) != target
+    return labels.folder.find_image(path, written) if taken else None
+
+
+def _cut_backgrounds(labels: Labels, sheet: Sheet, layers: Sequence[float]) -> None:
+    """The tools make a hole by drawing background over an outline. Of two shapes in one layer, the later is on top."""
+    stack = [sheet.shapes[index] for index in np.argsort(layers, kind="stable")]
+    erases = [shape.label.strip().casefold() in _BACKGROUNDS for shape in stack]
+    if not any(erases):
+        return
+    remains = geometry.erased([shape.pieces for shape in stack], erases)
+    for shape, pieces in zip(stack, remains, strict=True):
+        if pieces and shape.outlined:
+            shape.pieces = pieces
+            labels.report("note", "cut-out", sheet, f"background was cut out of {shape.label!r}", shape.where)
 
 
 def _suffix(written: str) -> str:
@@ -167,22 +219,26 @@ def _pieces(shape: _Shape, kind: str) -> list[Piece]:
 
 def write_labelme(record: Record, json_path: Path) -> bool:
     """Write a file that LabelMe opens, unless one is there: then return False and leave it as it is."""
+    if json_path.exists():
+        return False
+    with replacing(json_path) as partial:
+        partial.write_bytes(labelme_content(record, json_path))
+    return True
+
+
+def labelme_content(record: Record, json_path: Path) -> bytes:
+    """The bytes of the record's label file, for the place `json_path`. They say whether a model made the labels."""
+    could_be_a_models = all(each.score is not None for each in record.instances)
     document: dict[str, Any] = {
         "version": "5.4.1",
-        "flags": {},
+        "flags": {CHECKED: True} if could_be_a_models else {},
         "shapes": list(_shapes(record)),
         **_image_keys(record, json_path),
         "imageHeight": record.height,
         "imageWidth": record.width,
     }
-    content = (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
-    json_path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with json_path.open("xb") as file:
-            file.write(content)
-    except FileExistsError:
-        return False
-    return True
+    text = json.dumps(as_prelabel(document) if record.model_made else document, indent=2, ensure_ascii=False)
+    return (text + "\n").encode(errors="replace")
 
 
 def _image_keys(record: Record, json_path: Path) -> dict[str, str | None]:

@@ -8,10 +8,12 @@ on a belt. They are imported only when something has to be drawn.
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import cache_folder
+from crayfish_mm.runtime.staging import new_folder
 
 DRAWING_VERSION = 2
 """Raise this whenever the pictures or labels change, so that sets cached by an older version are not used."""
@@ -47,21 +49,19 @@ def write_sample(out: Path, images: int | None = None, seed: int = 0, sex: bool 
     from crayfish_mm.data.sample.labels import gonad_shapes, part_shapes, write_labelled
     from crayfish_mm.data.sample.scenes import draw_scene
 
-    def write(index: int) -> None:
+    def write(folder: Path, index: int) -> None:
         scene = draw_scene(seed, index, from_below=sex, gonads=gonads)
         shapes = gonad_shapes(scene) if sex else part_shapes(scene)
-        write_labelled(out / f"synthetic_{index:04d}.jpg", scene.pixels, shapes)
+        write_labelled(folder / f"synthetic_{index:04d}.jpg", scene.pixels, shapes)
 
     readme = _README.format(
         images=images, version=DRAWING_VERSION, seed=seed, labels=_SEX_LABELS if sex else _PART_LABELS
     )
     try:
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            raise CrayfishError(f"{out}: the sample needs a new or empty folder")
-        out.mkdir(parents=True, exist_ok=True)
-        (out / "README.txt").write_text(readme, encoding="utf-8")
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 2)) as pool:  # More threads only queue for the interpreter.
-            list(pool.map(write, range(images)))
+        # More than two threads only queue for the interpreter.
+        with new_folder(out) as folder, ThreadPoolExecutor(min(os.cpu_count() or 1, 2)) as pool:
+            (folder / "README.txt").write_text(readme, encoding="utf-8")
+            list(pool.map(partial(write, folder), range(images)))
     except OSError as error:
         raise CrayfishError(f"{out}: cannot write the sample: {error}") from error
     return out

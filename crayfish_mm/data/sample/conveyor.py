@@ -16,6 +16,7 @@ from crayfish_mm.data.sample.scenes import HEIGHT, WIDTH
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.files import write_json
 from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.runtime.staging import move_together, staging
 from crayfish_mm.runtime.video import VideoWriter
 
 FRAME_RATE = 15
@@ -68,14 +69,16 @@ def write_conveyor(out: Path, animals: int = 20, seed: int = 0, sex: bool = Fals
     if video.exists() or truth.exists():
         raise CrayfishError(f"{out}: already has {video.name} or {truth.name}; give another folder")
     conveyor = draw_conveyor(animals, seed, sex)
-    with VideoWriter(video, FRAME_RATE) as writer:
-        for number, pixels in enumerate(conveyor.frames()):
-            writer.write(pixels, number / FRAME_RATE)
     about = (
         "Synthetic crayfish, drawn by crayfish_mm. Points are pixels of the belt: in frame n, subtract n * speed "
         "from x. An animal's frame is the one in which it passes the middle."
     )
-    write_json(truth, {"about": about, "seed": seed, "speed": SPEED, "animals": conveyor.truth()})
+    with staging(out) as work:
+        with VideoWriter(work / video.name, FRAME_RATE) as writer:
+            for number, pixels in enumerate(conveyor.frames()):
+                writer.write(pixels, number / FRAME_RATE)
+        write_json(work / truth.name, {"about": about, "seed": seed, "speed": SPEED, "animals": conveyor.truth()})
+        move_together(work, [(work / path.name, path) for path in (video, truth)])
     return video
 
 

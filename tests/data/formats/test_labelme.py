@@ -210,3 +210,29 @@ def test_writing_points_at_the_image_and_never_overwrites(tmp_path):
     path.write_text("corrected by hand")
     assert not write_labelme(record, path)
     assert path.read_text() == "corrected by hand"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "areas"),
+    [
+        ([shape(points=square(2, 2, 20)), shape("_background_", square(5, 5, 10))], [300]),
+        ([shape(points=square(2, 2, 20)), shape("__background__", [[10, 0], [12, 30]], "rectangle")], [360]),
+        ([shape("_background_", square(0, 0, 10)), shape(points=square(2, 2, 20))], [400]),
+        (
+            [shape(points=square(2, 2, 20)), shape("leg", square(8, 8, 3)), shape("_background_", square(5, 5, 10))],
+            [300, 9],
+        ),
+        ([shape(points=[[2, 2], [22, 22]], kind="rectangle"), shape("_background_", square(2, 2, 10))], [400]),
+        ([shape(points=square(2, 2, 20)), shape("_background_", [[5, 5], [9, 9]])], [400]),
+    ],
+    ids=["a hole", "cut in two", "underneath", "an object in the hole", "a box", "no area"],
+)
+def test_background_is_cut_out_of_the_outlines_that_it_lies_on(shapes, areas, tmp_path):
+    labelme(tmp_path / "a.jpg", shapes)
+    assert [mask_of(each.pieces).sum() for each in read_dataset(tmp_path).records[0].instances] == areas
+
+
+def test_a_numbered_copy_with_a_stale_path_keeps_its_own_image(tmp_path):
+    labelme(tmp_path / "a.jpg")
+    labelme(tmp_path / "a_2.jpg", imagePath="a.jpg")
+    assert [record.name for record in read_dataset(tmp_path).records] == ["a.jpg", "a_2.jpg"]
