@@ -30,7 +30,8 @@ class CocoResults:
 
     def add(self, image: Path, result: Result) -> None:
         image_id = self._known.get(image.resolve(), len(self._images) + 1)
-        self._images.append({"id": image_id, "file_name": str(image), "width": result.width, "height": result.height})
+        size = {"width": result.width, "height": result.height}
+        self._images.append({"id": image_id, "file_name": str(image), **size, "model_made": True})
         for (label, score, x1, y1, x2, y2, area), rle in zip(result.rows(), result.rles, strict=True):
             width, height = round(x2 - x1, 2), round(y2 - y1, 2)
             self._annotations.append(

@@ -11,6 +11,7 @@ import pytest
 from crayfish_mm.data.convert import convert_dataset
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.inference.batch import predict_sources
+from crayfish_mm.inference.stream import event_log
 from crayfish_mm.runtime.images import read_image, write_jpeg
 from tests.data.labelled import labelme, scan, shape, texture, write, write_image
 from tests.inference.test_animals import PARTS, crayfish, result
@@ -212,3 +213,14 @@ def test_yolos_splits_hold_no_prelabel(tmp_path):
     convert_dataset(scan(source), "yolo", out := tmp_path / "out")
     assert sorted(contents(out / "labels")) == ["prelabels/a.txt", "train/b.txt"]
     assert "val" not in (out / "data.yaml").read_text()
+
+
+def test_a_coco_file_with_nothing_found_holds_no_negative(tmp_path):
+    predict(photos(tmp_path, "blank.jpg"), formats=["coco"])
+    assert makers(tmp_path / "predictions.coco.json") == {}
+
+
+def test_a_full_disk_under_a_stream_is_named(tmp_path):
+    full = pytest.raises(CrayfishError, match=r"belt\.jsonl: cannot be written")
+    with full, disk_holding(5), event_log(tmp_path / "belt.jsonl") as write_line:
+        write_line({"event": "start"})

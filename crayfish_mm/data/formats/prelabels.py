@@ -19,6 +19,7 @@ import numpy as np
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.sheets import is_confidence
 from crayfish_mm.runtime.images import ImageError, open_image
+from crayfish_mm.runtime.shapes import Ring
 
 Document = Mapping[str, Any]
 
@@ -79,7 +80,8 @@ def _digest(shapes: list[Document]) -> str:
 
 def _essence(shape: Document) -> str:
     """A shape without what opening and saving alters: key order, number format, a box's corners, a PNG's bytes."""
-    kind, points = shape.get("shape_type"), np.array(shape["points"], dtype=float).reshape(-1, 2)
+    kind = shape.get("shape_type")
+    points: Ring = np.array(shape["points"], dtype=float).reshape(-1, 2)
     if kind == "rectangle":
         points = np.array([points.min(axis=0), points.max(axis=0)])
     else:  # LabelMe 5 drops a vertex that repeats the first.
