@@ -10,6 +10,7 @@ from crayfish_mm.data.formats.assemble import assemble
 from crayfish_mm.data.formats.classes import class_key, name_classes
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
+from crayfish_mm.data.formats.holes import cut_holes
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import Labels, Sheet
 from crayfish_mm.data.formats.split_lists import apply_split_lists
@@ -43,12 +44,15 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     require_cache()
     fixed = options.classes if classes is None else classes
     name, labels = _best_format(Folder(path), options, classes)
+    exported = name in ("coco", "yolo", "voc")
     apply_split_lists(labels, voc=name == "voc")
     _add_unlabelled(labels, options)
-    _set_prelabels_apart(labels)
+    _set_prelabels_apart(labels, exported)
     _exclude(labels, options.exclude)
-    judge_empty_images(labels, options, saved_by_hand=name not in ("coco", "yolo", "voc"))
+    judge_empty_images(labels, options, saved_by_hand=not exported)
     judge_crowds(labels, options)
+    if exported:
+        cut_holes(labels)
     names = name_classes(labels, options.aliases, fixed)
     records = assemble(labels, options)
     if not records and not any(problem.level == "error" for problem in labels.problems):
@@ -70,7 +74,7 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
     sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
     # A file of predictions covers every image, but must not hide the labels that people drew on some.
     best = max(sizes, key=lambda name: (_drawn_by_people(found[name]), sizes[name]))
-    if not any(sizes[best]) or (not found[best].sheets and unread_labels(folder)):
+    if not any(sizes[best]) or (best == "yolo" and not found[best].sheets and unread_labels(folder)):
         kinds = "LabelMe, COCO, YOLO, VOC or VisDrone" if wanted == "auto" else wanted
         raise CrayfishError(f"{folder.path}: found no {kinds} labels. {what_was_found(folder)}")
     for name in sizes:
@@ -125,12 +129,13 @@ def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
             labels.report("warning", "unlabelled", image, message)
 
 
-def _set_prelabels_apart(labels: Labels) -> None:
+def _set_prelabels_apart(labels: Labels, exported: bool) -> None:
     """That a model found nothing does not show that nothing is there, so such an image is left out."""
+    until = "takes out its confidence scores" if exported else "changes it or marks it as checked"
     for sheet in labels.sheets:
         if sheet.model_made:
             use = "may teach, but is never in val or test" if sheet.shapes else "has no shapes, and is left out"
-            message = f"was written by a model and {use}, until a person changes it or marks it as checked"
+            message = f"was written by a model and {use}, until a person {until}"
             labels.report("warning", "pre-label", sheet, message)
     labels.sheets = [sheet for sheet in labels.sheets if sheet.shapes or not sheet.model_made]
 

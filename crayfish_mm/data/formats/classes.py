@@ -25,7 +25,7 @@ def is_background(name: str) -> bool:
     return class_key(name).strip("_") == "background"
 
 
-def _is_no_class(name: str) -> bool:
+def is_no_class(name: str) -> bool:
     """Without underscores, `background` may be a class that a lab has made itself."""
     return is_background(name) and "_" in name
 
@@ -88,7 +88,7 @@ def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:
     exact = (target for alias, target in aliases.items() if class_key(alias) == key)
     patterns = (target for alias, target in aliases.items() if fnmatchcase(key, class_key(alias)))
     target = next(exact, next(patterns, label))
-    return None if target is None or _is_no_class(target) else _tidy(target)
+    return None if target is None or is_no_class(target) else _tidy(target)
 
 
 def _report_mapping(

@@ -14,7 +14,7 @@ from crayfish_mm.data.formats.folder import as_posix, split_in_name
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
 from crayfish_mm.data.formats.text import Coordinate, limit_points
-from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners
+from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.data.records import Dataset, Instance, Record
 from crayfish_mm.runtime.images import MAX_PIXELS
 from crayfish_mm.runtime.shapes import Piece, pieces_to_rle
@@ -66,7 +66,7 @@ class _Annotation(_Entry):
     area: Any = None
     bbox_mode: Any = None
     attributes: Annotated[dict[str, Any], BeforeValidator(lambda v: v if isinstance(v, dict) else {})] = {}
-    rotation: Coordinate | None = None
+    rotation: Any = None
 
     @property
     def from_cvat(self) -> bool:
@@ -151,7 +151,9 @@ def _shape(entry: _Annotation, where: str, label: str, size: _Size, options: Rea
         shape.pieces = _polygon_pieces(entry.segmentation)
     elif entry.bbox:
         x1, y1, x2, y2 = entry.bbox
-        if options.boxes != "corners" and entry.bbox_mode != _DETECTRON_CORNERS:
+        if options.boxes == "corners" or entry.bbox_mode == _DETECTRON_CORNERS:
+            require_corners(x1, y1, x2, y2)
+        else:
             x2, y2 = x1 + x2, y1 + y2
         degrees = _DEGREES.validate_python(entry.attributes.get("rotation") or entry.rotation or 0)
         shape.pieces, shape.outlined = [[geometry.rectangle(x1, y1, x2, y2, degrees)]], bool(degrees % 360)

@@ -16,6 +16,7 @@ _ELSEWHERE = "Export the labels as COCO, YOLO or Pascal VOC"
 _FROM_CVAT = 'In CVAT, export the data set as "COCO 1.0", with the images'
 _FROM_VIA = 'In VIA, choose "Export Annotations (COCO format)"'
 _FROM_LABEL_STUDIO = 'In Label Studio, export as "COCO with Images"'
+DOTA_ROW = re.compile(r"(-?[\d.]+\s+){8}[^\W\d]\S+\s+\d")
 _MOT_ROW = re.compile(r"\d+\s*,\s*-?\d+(\s*,\s*-?[\d.]+){4,8},?")
 
 
@@ -88,7 +89,10 @@ def _csv(path: Path) -> tuple[str, str] | None:
 
 
 def _text(path: Path) -> tuple[str, str] | None:
-    return ("a MOT tracking file", _ELSEWHERE) if _MOT_ROW.fullmatch(_first_line(path)) else None
+    line = _first_line(path)
+    if line.startswith("imagesource:") or DOTA_ROW.fullmatch(line):
+        return "a DOTA file of rotated boxes", "Export the labels as YOLO OBB or COCO"
+    return ("a MOT tracking file", _ELSEWHERE) if _MOT_ROW.fullmatch(line) else None
 
 
 def _tfrecord(_: Path) -> tuple[str, str]:

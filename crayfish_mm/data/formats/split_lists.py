@@ -96,10 +96,11 @@ def _entries(path: Path) -> Iterator[tuple[str, ...]]:
 
 
 def _assign(labels: Labels, sheets: Sequence[Sheet], lists: dict[Path, str]) -> None:
-    by_stem = defaultdict(list)
+    by_stem, by_folder = defaultdict(list), defaultdict(list)
     for index, sheet in enumerate(sheets):
         for stem in {sheet.image.stem.casefold(), sheet.file.stem.casefold()}:
             by_stem[stem].append(index)
+            by_folder[sheet.image.parent.name.casefold(), stem].append(index)
     listed = defaultdict(set)
     for path, split in lists.items():
         with labels.reading(path):
@@ -107,7 +108,8 @@ def _assign(labels: Labels, sheets: Sequence[Sheet], lists: dict[Path, str]) -> 
             if all(re.fullmatch(r".+\s(-1|0|1)", entry[-1]) and entry[-1] not in by_stem for entry in entries):
                 continue  # VOC's list for one class, which says of every image whether it shows that class.
             for *folders, stem in entries:
-                nearness = {index: _nearness(sheets[index], folders, path) for index in by_stem.get(stem, ())}
+                namesakes = by_folder.get(("".join(folders[-1:]), stem)) or by_stem.get(stem, [])
+                nearness = {index: _nearness(sheets[index], folders, path) for index in namesakes}
                 nearest = max(nearness.values(), default=None)
                 for index in (index for index in nearness if nearness[index] == nearest):
                     listed[index].add(split)

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 from xml.etree.ElementTree import Element, ParseError
@@ -30,7 +31,12 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise ValueError(f"larger than the limit of {limit / 2**20:g} MiB")
     if not path.is_file():
         raise ValueError("not a file")
-    best = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "gb18030"]).best()
+    content = path.read_bytes()
+    # Valid UTF-8 is never guessed at: accented letters are also valid GBK. Zero bytes are a sign of UTF-16.
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
+            return content.decode("utf-8-sig")
+    best = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "gb18030"]).best()
     if best is None:
         raise ValueError("not UTF-8, UTF-16 or GBK text; save it as UTF-8")
     return str(best)

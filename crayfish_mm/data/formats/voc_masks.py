@@ -1,8 +1,9 @@
 """Pascal VOC's painted labels: `SegmentationObject` tells instances apart, and `SegmentationClass` names them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,17 +19,10 @@ from crayfish_mm.runtime.images import ImageError, open_image
 
 _VOID = (255, 0xE0E0C0)
 """The index and the colour of the unlabelled border that VOC draws around each instance."""
+_LABEL_MAP_LINE = re.compile(r"(?P<name>[^:]+)(:\s*((?P<red>\d+), ?(?P<green>\d+), ?(?P<blue>\d+))?\s*(:.*)?)?")
 _MOST_INSTANCES = 2_000
 _SAME_OBJECT = 0.5
 """A box and a mask whose boxes overlap by this much (IoU) are one object."""
-
-
-@dataclass
-class _Painted:
-    """The mask files of one image."""
-
-    objects: Path | None = None
-    classes: Path | None = None
 
 
 def add_masks(labels: Labels) -> None:
@@ -40,15 +34,14 @@ def add_masks(labels: Labels) -> None:
     names, colours = _class_names(labels)
     sheets = {sheet.image: sheet for sheet in labels.sheets}
     for masks in painted:
-        file = masks.objects or masks.classes
-        assert file is not None
+        file = masks.get("objects") or masks["classes"]
         with labels.reading(file):
             image = labels.paired_image(file, "") if folder.whole else folder.namesake(file)
             if image is None or (image not in sheets and not folder.whole):
                 continue
             sheet = sheets.get(image) or Sheet(file, image, split=folder.split_of(file, image))
-            if masks.objects:
-                _merge(sheet, list(_instances(sheet, masks.objects, masks.classes, names, colours)))
+            if "objects" in masks:
+                _merge(sheet, list(_instances(sheet, file, masks.get("classes"), names, colours)))
             elif not sheet.shapes and _values(file)[0].any():
                 raise ValueError(
                     "it paints classes, but no file in SegmentationObject tells one instance from another. "
@@ -57,14 +50,15 @@ def add_masks(labels: Labels) -> None:
             labels.sheets += [] if image in sheets else [sheet]
 
 
-def _find_masks(folder: Folder) -> list[_Painted]:
-    found: dict[tuple[str, ...], _Painted] = defaultdict(_Painted)
+def _find_masks(folder: Folder) -> list[dict[str, Path]]:
+    """For each painted image, its mask of "objects", of "classes", or both."""
+    found: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
     for path in (path for path in folder.all_files if path.suffix.lower() == ".png"):
         parts = folder.name(path).split("/")
         for index, part in enumerate(parts):
             if (kind := MASK_FOLDER.fullmatch(part)) and not kind["preview"]:
                 masks = found[(*parts[:index], *parts[index + 1 :])]
-                setattr(masks, "classes" if kind["kind"].lower() == "class" else "objects", path)
+                masks["classes" if kind["kind"].lower() == "class" else "objects"] = path
     return list(found.values())
 
 
@@ -74,12 +68,12 @@ def _class_names(labels: Labels) -> tuple[dict[int, str], dict[int, str]]:
     colours: dict[int, str] = {}
     for path in (path for path in labels.folder.all_files if path.name.lower() == "labelmap.txt"):
         with labels.reading(path):
-            for index, (_, line) in enumerate(read_lines(path)):
-                name, colour, *_ = [*line.rsplit(":", 3), ""]
-                names[index] = name
-                if colour:
-                    red, green, blue = map(int, colour.split(","))
-                    colours[red << 16 | green << 8 | blue] = name
+            for index, (where, line) in enumerate(read_lines(path)):
+                if not (found := _LABEL_MAP_LINE.fullmatch(line)):
+                    raise ValueError(f"{where} is not like `claw:250,50,83::`, but {line!r:.60}")
+                names[index] = found["name"]
+                if found["red"]:
+                    colours[int(found["red"]) << 16 | int(found["green"]) << 8 | int(found["blue"])] = found["name"]
     return names or dict(enumerate(name for name in find_names(labels).values() if name != IGNORED)), colours
 
 
@@ -130,9 +124,10 @@ def _pixels_of_each(numbers: NDArray[np.int32], void: int) -> Iterator[tuple[NDA
 
 def _merge(sheet: Sheet, masks: list[Shape]) -> None:
     boxes = [geometry.bounds(shape.pieces) for shape in sheet.shapes]
+    extents = [geometry.bounds(mask.pieces) for mask in masks]
     pairs = [
         (geometry.box_overlap(box, extent), index, number)
-        for number, (mask, extent) in enumerate((mask, geometry.bounds(mask.pieces)) for mask in masks)
+        for number, (mask, extent) in enumerate(zip(masks, extents, strict=True))
         for index, box in enumerate(boxes)
         if mask.label in ("", sheet.shapes[index].label)
     ]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Sheet
+from crayfish_mm.data.records import Level
 
 _FEWEST = 3
 """Fewer cases than this say nothing about a whole set."""
@@ -24,7 +25,7 @@ CORNERS = (
 def _judge(labels: Labels, kind: str, count: int, total: int, message: str, warn: bool = True) -> None:
     """An error for most, and a warning for many."""
     if count >= _FEWEST and count > (_MANY if warn else _MOST) * total:
-        level = "error" if count > _MOST * total else "warning"
+        level: Level = "error" if count > _MOST * total else "warning"
         labels.report(level, kind, labels.folder.path, f"{count:,} of {total:,} {message}")
 
 
@@ -53,7 +54,7 @@ def judge_empty_images(labels: Labels, options: ReadOptions, saved_by_hand: bool
                 "and would count as showing nothing to find. If they are still unlabelled, set data.read.empty=skip "
                 "to leave them out. If they do show nothing, set data.read.empty=keep"
             )
-            level = "error" if grave and not saved_by_hand else "warning"
+            level: Level = "error" if grave and not saved_by_hand else "warning"
             labels.report(level, "many-empty", labels.folder.path, message)
 
 
@@ -81,7 +82,7 @@ def judge_placement(labels: Labels, options: ReadOptions, boxes: ArrayLike, size
     if len(corners) and corners.max() <= 1.5 and np.min(sides) > 16:
         message = "every shape lies in its image's first pixel. The points look like fractions, but must be pixels"
         labels.report("error", "not-pixels", labels.folder.path, message)
-    if options.outside == "auto":
+    if options.outside == "auto" and not any(problem.kind == "box-corners" for problem in labels.problems):
         whole, inside = (np.diff(each, axis=1).prod(axis=(1, 2)) for each in (corners, corners.clip(0, sides)))
         beyond = np.maximum(-corners, corners - sides) / sides > _SLACK
         message = (
@@ -101,6 +102,12 @@ def judge_losses(labels: Labels) -> None:
         "Draw boxes or outlines on them, or leave them out with data.read.exclude"
     )
     _judge(labels, "many-without-area", len(bare), len(labels.sheets), message, warn=False)
+
+
+def require_corners(x1: float, y1: float, x2: float, y2: float) -> None:
+    """A model keeps the settings that it was trained with, so `boxes=corners` may meet data that has sizes."""
+    if x2 < x1 or y2 < y1:
+        raise ValueError("its second corner lies before its first. If these are sizes, set data.read.boxes=auto")
 
 
 def look_like_corners(boxes: ArrayLike, centred: bool) -> bool:

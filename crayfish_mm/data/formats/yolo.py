@@ -13,12 +13,13 @@ from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_valida
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
+from crayfish_mm.data.formats.foreign import DOTA_ROW
 from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
 from crayfish_mm.data.formats.split_lists import darknet_settings
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_lines, read_yaml
-from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners
+from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.data.formats.yolo_columns import Columns, Row, find_columns, may_be_keypoints
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.runtime.images import find_images
@@ -29,7 +30,6 @@ _PGD_FOLDER = re.compile(r"procambarus.clarkii.gonad.dataset|^pgd$", re.IGNORECA
 _MOST_CLASSES = 10_000
 _NUMBERS = TypeAdapter(list[Coordinate])
 _CLASS = TypeAdapter(Annotated[int, Field(ge=0, lt=_MOST_CLASSES)])
-_WORD = re.compile(r"[^\W\d_]{2}")
 
 
 class _Description(BaseModel):
@@ -76,7 +76,7 @@ def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | No
         names = find_names(labels, file or darknet_settings(folder).get("names"))
         _check_class_0(labels, lines, names)
         names = names or _other_names(labels, sorted({line.number for line in lines}), options.classes, model_classes)
-        _add_shapes(labels, lines, names, _columns(labels, lines, options.keypoints or description.kpt_shape), options)
+        _add_shapes(labels, lines, names, _columns(labels, lines, description.kpt_shape or options.keypoints), options)
         labels.problems.sort(key=lambda problem: (problem.file, len(problem.shape or ""), problem.shape or ""))
         labels.declared.append(list(names.values()))
         # Label Studio is the tool that writes this file.
@@ -168,9 +168,9 @@ def _read_lines(labels: Labels, sheet: Sheet) -> Iterator[_Line]:
 def _numbers(text: str) -> tuple[int, Row]:
     cells = text.split()
     limit_points(len(cells) // 2)
-    if len(cells) == 10 and _WORD.search(cells[8]):
+    if DOTA_ROW.fullmatch(text):
         raise ValueError("this is a DOTA row, with pixels and a class's name. Export the labels as YOLO OBB or COCO")
-    if len(cells) in (15, 16) and _WORD.search(cells[0]):
+    if len(cells) in (15, 16) and cells[0].isalpha():
         raise ValueError("this is a KITTI row. Export the labels as YOLO, COCO or Pascal VOC")
     if len(cells) < 5:
         raise ValueError(f"expected `class cx cy w h` or `class x1 y1 x2 y2 x3 y3 ...`, found {text!r:.60}")
@@ -263,6 +263,7 @@ def _ring(values: Row, corners: bool) -> Ring:
         return values.reshape(-1, 2)
     x, y, width, height = values.tolist()
     if corners:
+        require_corners(x, y, width, height)
         return geometry.rectangle(x, y, width, height)
     return geometry.rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
@@ -270,20 +271,24 @@ def _ring(values: Row, corners: bool) -> Ring:
 def _mark_model_made(labels: Labels) -> None:
     """A model gives every row of a file a confidence. A lone row with one value too many is more likely damaged."""
     shapes = [shape for sheet in labels.sheets for shape in sheet.shapes]
-    lone = len(shapes) > 1 and sum(is_confidence(shape.score) for shape in shapes) == 1
+    lone = len(shapes) > 1 and sum(shape.score is not None for shape in shapes) == 1
     for sheet in labels.sheets:
         scored = [shape for shape in sheet.shapes if is_confidence(shape.score)]
-        if scored and (len(scored) <= len(sheet.shapes) / 2 or (lone and scored[0].outlined)):
+        if scored and (any(shape.score is None for shape in sheet.shapes) or (lone and scored[0].outlined)):
             for shape in scored:
                 message = "it has one value too many or too few. If the last is a confidence, the other rows lack one"
                 labels.report("error", "bad-shape", sheet, message, shape.where)
             sheet.shapes = [shape for shape in sheet.shapes if not is_confidence(shape.score)]
         else:
             sheet.model_made = bool(scored)
-    # An empty file among a model's files only says that the model found nothing.
+    # Beside a model's files, a score of 1 is the model's too, and an empty file only says that it found nothing.
     homes = {sheet.file.parent for sheet in labels.sheets if sheet.model_made}
+    shared = {sheet.file.parent for sheet in labels.sheets if any(shape.score is None for shape in sheet.shapes)}
     for sheet in labels.sheets:
-        sheet.model_made |= not sheet.shapes and sheet.file.parent in homes
+        if sheet.file.parent in homes and (sheet.shapes or sheet.file.parent not in shared):
+            sheet.model_made = all(shape.score is not None for shape in sheet.shapes)
+        for shape in () if sheet.model_made else sheet.shapes:
+            shape.score = None
     if homes:
         labels.report("note", "confidence", labels.folder.path, "rows that end in a confidence are a model's")
 

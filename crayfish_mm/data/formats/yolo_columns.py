@@ -33,19 +33,18 @@ class Columns:
     score_and_track: bool = False
 
     def split(self, row: Row) -> tuple[Row, float | None, bool]:
-        """A row's box or polygon, its confidence if that is a model's, and whether it has a track's number."""
+        """A row's box or polygon, its confidence if it has one, and whether it has a track's number."""
         if self.track_first:
             return row[1:], None, True
-        if self.keypoints and len(row) > _BOX + 2:
-            if not 0 <= len(row) - _BOX - self.keypoints <= 2:
+        if self.keypoints:
+            if len(row) > _BOX and not 0 <= len(row) - _BOX - self.keypoints <= 2:
                 raise ValueError(f"expected a box and {self.keypoints} values of keypoints, found {len(row)} values")
             points, extra = row[:_BOX], row[_BOX + self.keypoints :]
-        elif self.keypoints:
-            points, extra = row[:_BOX], row[_BOX : _BOX if len(row) == _BOX + self.keypoints else None]
         else:
             count = len(row) % 2 or (2 if self.score_and_track and len(row) > _BOX else 0)
             points, extra = row[: len(row) - count], row[len(row) - count :]
-        tracked = bool(len(extra)) and bool(_whole(extra[-1]))
+        # A lone 0 or 1 may be a rounded confidence, and is harmless as that.
+        tracked = bool(len(extra)) and bool(_whole(extra[-1])) and (len(extra) > 1 or extra[0] not in (0, 1))
         scores = extra[:-1] if tracked else extra
         if len(scores) > 1 or (len(scores) and not 0 <= scores[0] <= 1):
             raise ValueError(
@@ -103,8 +102,8 @@ def may_be_keypoints(rows: Sequence[Row]) -> bool:
         if count := (table.shape[1] - _BOX) // step:
             points = table[:, _BOX : _BOX + count * step].reshape(len(table), count, step)[..., :2]
             unseen = (points <= 0).all(axis=2)
-            inside = (np.abs(points - centres) <= 0.6 * sizes).all(axis=2) | unseen
-            if inside.all(axis=1).mean() >= _NEARLY_ALL and _odd_as_polygons(table) > 0.5:
+            inside = np.all(np.abs(points - centres) <= 0.6 * sizes, axis=2) | unseen
+            if np.all(inside, axis=1).mean() >= _NEARLY_ALL and _odd_as_polygons(table) > 0.5:
                 return True
     return False
 

@@ -10,7 +10,7 @@ from pycocotools.cocoeval import COCOeval
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.formats.coco import coco_document
 from crayfish_mm.errors import CrayfishError
-from tests.data.labelled import boxes, coco, kinds, mask_of, scan, write, write_image
+from tests.data.labelled import boxes, coco, kinds, mask_of, scan, square, write, write_image
 
 
 def test_a_hole_is_kept_on_the_way_in_and_out(tmp_path):
@@ -179,3 +179,10 @@ def test_predictions_give_way_to_a_persons_labels(tmp_path):
     coco(tmp_path / "predictions.json", [{"score": 0.8, "bbox": [9, 9, 5, 5]}])
     coco(tmp_path / "truth.json", [{}])
     assert boxes(read_dataset(tmp_path)) == [("claw", [1, 1, 6, 6])]
+
+
+def test_background_within_an_outline_is_a_hole(tmp_path):
+    squares = [(1, square(2, 2, 20)), (0, square(5, 5, 10)), (0, square(20, 2, 10))]
+    annotations = [{"category_id": n, "segmentation": [np.ravel(points).tolist()]} for n, points in squares]
+    dataset = read_dataset(coco(tmp_path / "a.json", annotations, [(0, "__background__"), (1, "claw")]))
+    assert [mask_of(each.pieces).sum() for each in dataset.records[0].instances] == [300]

@@ -8,8 +8,8 @@ from crayfish_mm.data.formats import scan_dataset
 from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import mask_of
 
-CASES = """coco_xyxy cvat_coco_rotated cvat_ultralytics_subsets cvat_voc_masks isat_yolo_names
-label_studio_unfinished labelme_numbered labelme_stale_imagedata macos_sidecars
+CASES = """coco_xyxy cvat_coco_rotated cvat_ultralytics_subsets cvat_voc_masks isat_native isat_yolo_names
+label_studio_unfinished labelme_background_hole labelme_numbered labelme_stale_imagedata macos_sidecars
 supervision_iscrowd yolo_pose yolo_save_conf zip_as_downloaded""".split()  # noqa: SIM905
 
 

@@ -132,3 +132,13 @@ def test_a_painted_image_is_never_an_example_of_nothing(tmp_path):
         read_dataset(tmp_path)
     write(tmp_path / "class_names.txt", "_background_\nclaw")
     assert read_dataset(tmp_path).count() == {"claw": 2}
+
+
+def test_accented_names_are_not_taken_for_gbk(tmp_path):
+    path = add(tmp_path, "a")
+    name = "claw Loë Nörô-Soçsômü"
+    write(
+        path,
+        f'<?xml version="1.0" encoding="utf-8"?>\n<annotation><object>{tags(name=name)}{BOX}</object></annotation>',
+    )
+    assert read_dataset(tmp_path).classes == [name]

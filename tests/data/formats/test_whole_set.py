@@ -59,6 +59,12 @@ def test_corners_in_place_of_sizes(tmp_path, annotations):
     assert boxes(scan(tmp_path, boxes="sizes", outside="clip"))[0] == ("claw", [4, 4, 16, 13])
 
 
+def test_sizes_are_refused_as_corners(tmp_path):
+    assert kinds(scan(coco(tmp_path / "a.json", [{"bbox": [20, 20, 5, 5]}]), boxes="corners")) == [
+        ("error", "bad-shape")
+    ]
+
+
 def test_large_boxes_that_fit_their_image_are_not_corners(tmp_path):
     assert not scan(coco(tmp_path / "a.json", [{"bbox": [i, 2, 30, 25], "area": 750} for i in range(5)])).problems
 
@@ -102,6 +108,7 @@ def test_images_labelled_only_with_points(tmp_path):
         ("results.json", [{"id": 1, "image_id": 1, "category_id": 1}], "COCO predictions"),
         ("_annotations.json", [{"image": "a.jpg", "annotations": []}], "Create ML"),
         ("gt/gt.txt", "1,1,10,5,8,8,1,1,1.0", "gt/gt.txt is a MOT tracking file"),
+        ("labelTxt/a.txt", "1 2 30 2 30 20 1 20 claw 0", "DOTA file.*YOLO OBB"),
         ("masks/a.png", "", "mask image"),
         ("weights.xlsx", "", r"holds 1 image file, 1 \.xlsx file"),
     ],

@@ -74,7 +74,12 @@ def test_rows_with_a_confidence_are_a_models_and_its_empty_files_are_not_negativ
 def test_a_track_number_or_a_score_of_1_is_passed_over(tmp_path, row):
     dataset = read_dataset(yolo(tmp_path, f"0 {row}"))
     assert (boxes(dataset), dataset.records[0].model_made) == ([READ], False)
-    assert kinds(dataset) == [("warning", "track-numbers")]
+    assert kinds(dataset) == ([] if row.endswith("0") else [("warning", "track-numbers")])
+
+
+def test_a_models_files_among_a_persons(tmp_path):
+    files = [f"0 {BOX} 0.5\n0 .2 .2 .1 .1 1", f"0 {BOX} 1", f"0 {BOX}", ""]
+    assert [each.model_made for each in read_dataset(yolo(tmp_path, *files)).records] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(
