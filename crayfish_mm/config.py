@@ -1,5 +1,6 @@
 """Reading MMEngine configs, and checking their sections against typed schemas."""
 
+import ast
 import pprint
 from collections.abc import Mapping
 from pathlib import Path
@@ -105,3 +106,12 @@ def save_config(path: Path, values: Mapping[str, Any]) -> None:
     lines = [f"{key} = {pprint.pformat(value, width=110, sort_dicts=False)}\n" for key, value in values.items()]
     with replacing(path) as partial:
         partial.write_text("".join(lines), encoding="utf-8")
+
+
+def read_saved_config(path: Path) -> dict[str, Any]:
+    """Read what `save_config` wrote without running it, since a work directory may come from anyone."""
+    try:
+        lines: Any = ast.parse(path.read_bytes()).body
+        return {line.targets[0].id: ast.literal_eval(line.value) for line in lines}
+    except (OSError, SyntaxError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise CrayfishError(f"{path}: not a run's saved config, which holds plain values only") from error

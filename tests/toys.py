@@ -53,3 +53,10 @@ def quick(data, work_dir, epochs=2):
 
 def as_options(overrides):
     return ["--cfg-options", *(f"{key}={value!r}" for key, value in overrides.items())]
+
+
+def move_a_point(label_file):
+    """The smallest edit that a person makes: one vertex, by one pixel."""
+    labels = json.loads(label_file.read_text())
+    labels["shapes"][0]["points"][0][0] += 1
+    label_file.write_text(json.dumps(labels))

@@ -27,6 +27,7 @@ _COMMANDS = (
     "export",
     "bench",
     "info",
+    "trust",
     "sweep",
     "report",
     "heatmap",

@@ -66,6 +66,11 @@ def _add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--aliases", nargs="+", type=_alias, metavar="LABEL=CLASS", help="`LABEL=` leaves a label out")
     group.add_argument("--frame", choices=("auto", "upright", "raw", "scaled"), help="what the points were drawn on")
     group.add_argument("--unlabelled", choices=("skip", "empty"), help="images without a label file (default: skip)")
+    group.add_argument("--empty", choices=("auto", "keep", "skip"), help="images whose label file has no shapes")
+    group.add_argument("--boxes", choices=("auto", "sizes", "corners"), help="what a box's last two values are")
+    group.add_argument("--crowds", choices=("auto", "ignore", "instances"), help="shapes marked iscrowd or difficult")
+    group.add_argument("--outside", choices=("auto", "clip"), help="shapes that reach beyond their image")
+    group.add_argument("--keypoints", nargs=2, type=_count, metavar=("N", "VALUES"), help="after each YOLO box")
     group.add_argument("--exclude", nargs="+", metavar="PATTERN", help="files to leave out, such as 'blurred/*'")
 
 
@@ -156,7 +161,7 @@ def _convert(args: argparse.Namespace) -> dict[str, Any]:
 def _split(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.data.formats import read_dataset
     from crayfish_mm.data.split import save_split, split_dataset
-    from crayfish_mm.data.split.saved import read_split
+    from crayfish_mm.data.split.saved import spare_other_split
 
     path, read, options = _inputs(args)
     dataset = read_dataset(path, read)
@@ -165,14 +170,14 @@ def _split(args: argparse.Namespace) -> dict[str, Any]:
         files = {fold: args.out.with_stem(f"{args.out.stem}-{fold}") for fold in range(options.folds)}
     if any(record.split for record in dataset.records) and not options.resplit:
         print("The data has splits of its own, which are kept; --resplit makes new ones.")
+    results = {file: split_dataset(dataset, options.model_copy(update={"fold": fold})) for fold, file in files.items()}
+    for file, result in results.items():
+        spare_other_split(result, file)
     sizes = {}
-    for fold, file in files.items():
-        result = split_dataset(dataset, options.model_copy(update={"fold": fold}))
-        if file.exists():
-            read_split(file)  # Refuses anything else, so a slip of the path cannot cost a label file.
+    for file, result in results.items():
         save_split(result, file)
         print(f"{result.summary()}\nWrote {file}; train on it with --cfg-options data.split.file={file}")
-        sizes[str(file)] = {split: len(records) for split, records in result.by_split().items()}
+        sizes[str(file)] = {split: len(records) for split, records in result.by_split().items() if split}
     return {"files": sizes}
 
 

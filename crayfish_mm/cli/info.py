@@ -50,11 +50,14 @@ def _counted(args: argparse.Namespace) -> dict[str, Any]:
     if args.source.suffix == ".py":
         config, classes, stored = load_config(args.source), 4, {}
     else:
-        card = Checkpoint.read(args.source).card
-        config, classes, stored = card.config, len(card.classes), {"classes": card.classes, "threshold": card.threshold}
+        checkpoint = Checkpoint.read(args.source)
+        config, card = checkpoint.settings().plain(), checkpoint.card
+        classes, stored = len(card.classes), {"classes": card.classes, "threshold": card.threshold}
     classes = classes if args.num_classes is None else args.num_classes
     if not 0 < classes <= 10_000:
         raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
     settings = Settings.of(override(config, overrides(args, {"img_size": "data.img_size"})))
+    if args.source.suffix == ".py":
+        settings.custom_imports.load()
     detector = build_detector(for_prediction(settings.model), classes)
     return complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}

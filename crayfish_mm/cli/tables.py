@@ -23,6 +23,8 @@ def print_scores(metrics: Mapping[str, Any]) -> None:
                 print(f"{name}{' ' * (width - cell_len(name))}  {row['instances']:9}{cells}")
     if "sex_confusion" in metrics:
         _print_sexing(metrics)
+    for warning in metrics["warnings"]:
+        print(f"Warning: {warning}")
 
 
 def _print_sexing(metrics: Mapping[str, Any]) -> None:

@@ -38,6 +38,4 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     print_scores(metrics)
     if metrics.get("threshold_from") == "default":
         print("\nWith no predictions for val, the threshold is a default; set it with --conf. It plays no part in mAP.")
-    for warning in metrics.get("warnings", ()):
-        print(f"Warning: {warning}")
     return metrics

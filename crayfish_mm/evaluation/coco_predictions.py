@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any
 
@@ -64,7 +65,7 @@ class CocoPredictions:
         split: The one to score. By default, test if the file has predictions there, and else val.
 
     Attributes:
-        splits: The data set's images by split, or under "all" where it has none.
+        splits: The images with a person's labels by split, or under "all" where it has none.
         split: The one to score.
     """
 
@@ -72,7 +73,9 @@ class CocoPredictions:
         self._path, self._dataset = path, dataset
         self._names = {class_key(name): name for name in dataset.classes}
         self._aliases = {class_key(alias): target for alias, target in aliases.items()}
-        by_split = dataset.by_split()
+        if not (checked := [record for record in dataset.records if not record.model_made]):
+            raise CrayfishError(f"{dataset.root} has only a model's pre-labels, which are never scored until checked")
+        by_split = replace(dataset, records=checked).by_split()
         self.splits = {name or "all": records for name, records in by_split.items() if name or len(by_split) == 1}
         if split and split not in self.splits and "all" not in self.splits:
             raise CrayfishError(f"{dataset.root} has no {split} images; it has {', '.join(self.splits)}")

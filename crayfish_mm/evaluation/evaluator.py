@@ -1,5 +1,6 @@
 """The one evaluator, for validation during training and for `crayfish test`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.sexing import SexRule
 
 MIN_SCORE = 0.001
+_LEAST_LEARNT = 0.05
 DEFAULT_THRESHOLD = 0.25
 """For a model that found nothing on val, where no threshold is better than another."""
 
@@ -31,7 +33,11 @@ class Scores:
 
 
 class Evaluator:
-    """`max_det` is how many detections are scored per class and image. `sexing` is the config's key of that name."""
+    """`sexing` is the config's key of that name.
+
+    `max_det` is how many detections are scored per class and image. Where an image holds more objects of one class, it
+    is raised to twice as many, since even perfect predictions would lose points otherwise.
+    """
 
     def __init__(
         self,
@@ -41,17 +47,25 @@ class Evaluator:
         max_det: int = 100,
         sexing: Mapping[str, Any] | None = None,
     ) -> None:
-        self.records, self.classes, self.max_det, self.sexing = records, classes, max_det, sexing or {}
+        self.records, self.classes, self.sexing = records, classes, sexing or {}
         SexRule.for_model(classes, DEFAULT_THRESHOLD, self.sexing)  # A mistake shows now, not after training.
         self.kinds: list[Kind] = ["bbox", "segm"] if masks else ["bbox"]
         self.truths = [Objects.labelled(record, classes, masks).outside_ignored(record) for record in records]
         if all(truth.crowd.all() for truth in self.truths):
             raise CrayfishError(f"none of the {len(records)} images to score has a labelled object")
+        counts = np.array([np.bincount(t.class_ids[~t.crowd], minlength=len(classes)) for t in self.truths])
+        self.max_det, self._warnings = max_det, []
+        if (most := int(counts.max())) > max_det:
+            self.max_det = _room_for(most)
+            self._warnings.append(
+                f"an image holds {most:,} objects of one class, so {self.max_det:,} detections per class and image "
+                f"are scored instead of {max_det:,}"
+            )
+        self.max_per_image = min(self.max_det * len(classes), max(self.max_det, 300, _room_for(counts.sum(1).max())))
 
     def detect(self, outputs: Outputs, frame: Frame, nms_iou: float | None) -> Objects:
         """Post-process as a prediction does, keeping all that can count towards the scores."""
-        limit = min(self.max_det * len(self.classes), max(self.max_det, 300))
-        return Objects.predicted(postprocess(outputs, frame, self.classes, MIN_SCORE, limit, nms_iou))
+        return Objects.predicted(postprocess(outputs, frame, self.classes, MIN_SCORE, self.max_per_image, nms_iou))
 
     def counted(self, found: Sequence[Objects]) -> list[Objects]:
         """A prediction for each record, without what lies in its ignored regions."""
@@ -89,6 +103,7 @@ class Evaluator:
             "images": len(self.records),
             "protocol": f"COCO AP at the original size, {self.max_det} detections per class and image"
             + (", without boxes that lie half in ignored regions (VisDrone's rule)" if ignores else ""),
+            "warnings": list(self._warnings),
             "per_class": per_class,
             "confusion": finest.confusion(threshold).tolist(),
         }
@@ -103,6 +118,22 @@ class Evaluator:
 
         truths = ((each.boxes, names(each)) for each in (truth.select(~truth.crowd) for truth in self.truths))
         return list(zip(truths, ((each.boxes, each.scores, names(each)) for each in found), strict=True))
+
+
+def _room_for(objects: int) -> int:
+    """Twice as many detections, in whole hundreds."""
+    return 100 * math.ceil(objects / 50)
+
+
+def learnt_nothing(metrics: Mapping[str, Any]) -> list[str]:
+    """A warning if a run's scores are no better than an untrained model's, and otherwise none."""
+    kind = "mask" if "segm_mAP_50" in metrics else "box"
+    if (score := metrics.get("segm_mAP_50", metrics.get("bbox_mAP_50", 0))) >= _LEAST_LEARNT:
+        return []
+    return [
+        f"the model has learnt next to nothing: its {kind} mAP50 is {score:.3f}. Train for more epochs or at a larger "
+        "--img-size, and look at the labels with `crayfish data check`"
+    ]
 
 
 def fitness(metrics: dict[str, Any]) -> float:

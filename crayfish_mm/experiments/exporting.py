@@ -12,7 +12,8 @@ from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample.scenes import draw_scene
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.experiments.complexity import complexity
-from crayfish_mm.experiments.scoring import read_splits, score, spread
+from crayfish_mm.experiments.held_out import read_for_model
+from crayfish_mm.experiments.scoring import score, spread
 from crayfish_mm.export.formats import to_openvino, write_model
 from crayfish_mm.export.graph import trace
 from crayfish_mm.export.parity import check_parity, non_square
@@ -20,9 +21,11 @@ from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.models.detectors.mmdet import MMDetector
 from crayfish_mm.models.detectors.yolo import YOLODetector
 from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.exported import FORMATS, ExportedNetwork, is_export
+from crayfish_mm.runtime.exported import CARD_KEY, FORMATS, ExportedNetwork, is_export
 from crayfish_mm.runtime.images import read_image
 from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.provenance import with_looks
+from crayfish_mm.training.run_paths import remember_paths
 from crayfish_mm.training.settings import Settings
 
 _PARITY_IMAGES = 3
@@ -44,6 +47,8 @@ def export(
         raise CrayfishError(f"{source} is an export already; give the checkpoint that it came from")
     if not 0 <= max_drop <= 1:
         raise CrayfishError(f"--max-drop must be from 0 to 1, not {max_drop}")
+    targets = [out] if out.suffix.lower() == ".onnx" else [out.with_suffix(".bin"), out]
+    _spare_other_files(targets)
     checkpoint = Checkpoint.read(source)
     changes = {} if img_size is None else {"data.img_size": img_size}
     settings = Settings.of(override(checkpoint.card.config, changes))
@@ -55,7 +60,7 @@ def export(
         )
     # A DETR's boxes pass through its matrix products, where bfloat16 would round them to a few pixels.
     facts = {"int8": False, "bf16": isinstance(detector, YOLODetector), "complexity": complexity(detector, size)}
-    card = replace(checkpoint.card, img_size=size, config=settings.plain(), export=facts)
+    card = replace(with_looks(checkpoint.card), img_size=size, config=settings.plain(), export=facts)
     train, val = _images(card, settings, data, needed=int8)
     if real := spread(val, _PARITY_IMAGES):
         pictures = [read_image(real[index % len(real)].source, 2 * size).pixels for index in range(_PARITY_IMAGES)]
@@ -81,10 +86,18 @@ def export(
             write_model(model, replace(card, export=facts | {"int8": True}), trial)
             change = _change(reference, _on_trial(trial, "auto"), val, settings.max_det, max_drop)
             report["int8"] = {"calibration_images": len(images), "val_images": len(val), "scores": change}
-        targets = [out] if kind == "onnx" else [out.with_suffix(".bin"), out]
+        remember_paths(card)
         for target in targets:
             trial.with_suffix(target.suffix.lower()).replace(target)
     return report | {"files": [str(target) for target in targets]}
+
+
+def _spare_other_files(targets: Sequence[Path]) -> None:
+    """Only an earlier export may be replaced. The last of the `targets` is the file that would hold its card."""
+    if existing := [path for path in targets if path.exists()]:
+        content = targets[-1].read_bytes() if targets[-1].is_file() else b""
+        if not (CARD_KEY.encode() in content and b"format_version" in content):
+            raise CrayfishError(f"{existing[-1]} is not from `crayfish export`, and is left alone; give another --out")
 
 
 def _on_trial(path: Path, precision: str) -> Predictor:
@@ -97,17 +110,16 @@ def _on_trial(path: Path, precision: str) -> Predictor:
 def _images(card: ModelCard, settings: Settings, data: str | None, needed: bool) -> tuple[list[Record], list[Record]]:
     """Train and val images. Data that the run has not seen, and that has no such splits, is dealt between the two."""
     try:
-        splits = read_splits(card, settings.data.model_copy(update={"root": data or settings.data.root}))
+        dataset, _ = read_for_model(card, settings.data.model_copy(update={"root": data or settings.data.root}))
     except CrayfishError as error:
         if data:
             raise
         if needed:
             raise CrayfishError(f"INT8 needs labelled images; name them with --data. The run's own: {error}") from error
         return [], []
-    train, val = splits.get("train", []), splits.get("val", [])
-    if not train and not val:
-        unsplit = splits.get(None, [])
-        train, val = unsplit[1::2], unsplit[::2]
+    train, val, unsplit = (dataset.by_split().get(split, []) for split in ("train", "val", None))
+    if not (train and val):
+        train, val = train + unsplit[1::2], val + unsplit[::2]
     if needed and not (train and val):
         raise CrayfishError(
             f"INT8 calibrates on train and is scored on val, which have {len(train)} and {len(val)} images"

@@ -33,10 +33,12 @@ from crayfish_mm.inference.batch import list_images
 from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.runtime.images import IMAGE_SUFFIXES, Photo, read_image
 from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.runtime.results_folder import replacing_results
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.hardware import pick_device
-from crayfish_mm.training.provenance import as_remembered
+from crayfish_mm.training.provenance import own_images
 
+_SHEET = "heatmaps.jpg"
 _SHEET_ROWS = 8
 
 
@@ -140,23 +142,30 @@ def write_heatmaps(
         raise CrayfishError(f"{out} lies in the folder of images; give another --out")
     cams = [GradCam(Checkpoint.read(model), layer, label, pooled, device) for model in models]
     found, records, warnings = _pictures(source, out, cams[0].card)
-    sheet, files = list[list[Panel]](), []
-    for image in spread(list(found), limit):
-        photo, record = panel_photo(image), records.get(image.resolve())
-        marks = {"true box": [each.box for each in record.instances if _shown(each.label, label)]} if record else {}
-        row = [Panel("Image", photo, marks)]
-        detailed = read_image(image, 2 * max(cam.card.img_size for cam in cams))
-        for cam, name in zip(cams, names, strict=True):
-            heat = cam(detailed)
-            if not heat.any():
-                warnings.append(f"{name} finds nothing in {found[image]}, so it has no heat there")
-            row.append(Panel(name, _tinted(photo, heat), marks))
-        files.append(out / "images" / found[image].with_suffix(".jpg"))
-        plot_panels(files[-1], [row])
-        if len(sheet) < _SHEET_ROWS:
-            sheet.append([replace(panel, title="") for panel in row] if sheet else row)
-    plot_panels(out / "heatmaps.jpg", sheet)
-    return {"sheet": str(out / "heatmaps.jpg"), "files": list(map(str, files)), "of": len(found), "warnings": warnings}
+    chosen = {image: Path("images", found[image].with_suffix(".jpg")) for image in spread(list(found), limit)}
+    planned = [Path(_SHEET), *chosen.values()]
+
+    def from_older_release(out: Path) -> list[Path]:
+        return [out / file for file in planned if (out / file).is_file()] if (out / _SHEET).is_file() else []
+
+    with replacing_results(out, "heatmap", planned, from_older_release) as results:
+        sheet = list[list[Panel]]()
+        for image, file in chosen.items():
+            photo, record = panel_photo(image), records.get(image.resolve())
+            marks = {"true box": [each.box for each in record.instances if _shown(each.label, label)]} if record else {}
+            row = [Panel("Image", photo, marks)]
+            detailed = read_image(image, 2 * max(cam.card.img_size for cam in cams))
+            for cam, name in zip(cams, names, strict=True):
+                heat = cam(detailed)
+                if not heat.any():
+                    warnings.append(f"{name} finds nothing in {found[image]}, so it has no heat there")
+                row.append(Panel(name, _tinted(photo, heat), marks))
+            plot_panels(results.folder / file, [row])
+            if len(sheet) < _SHEET_ROWS:
+                sheet.append([replace(panel, title="") for panel in row] if sheet else row)
+        plot_panels(results.folder / _SHEET, sheet)
+    written = [str(out / file) for file in chosen.values()]
+    return {"sheet": str(out / _SHEET), "files": written, "of": len(found), "warnings": warnings}
 
 
 def _shown(name: str | None, wanted: str | None) -> bool:
@@ -188,8 +197,8 @@ def _pictures(source: Path, out: Path, card: ModelCard) -> tuple[dict[Path, Path
     errors = [problem for problem in dataset.problems if problem.level == "error"]
     warnings = [f"some labels could not be read, such as {errors[0]}"] if errors else []
     records = {record.source.resolve(): record for record in dataset.records if isinstance(record.source, Path)}
-    remembered = None if one_image else as_remembered(dataset, card)
-    if remembered and remembered.subset("train") and (val := remembered.subset("val")):
+    own = own_images(dataset, card)
+    if not one_image and own.subset("train") and (val := own.subset("val")):
         return list_images([record.source for record in val if isinstance(record.source, Path)], out), records, warnings
     if not records and not one_image and not source.is_dir():
         raise CrayfishError(f"{source}: no image could be read" + (f": {errors[0]}" if errors else ""))

@@ -1,6 +1,8 @@
 """`crayfish test`: scoring a model on images that it has not learnt from."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,16 +17,20 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.evaluation.coco_predictions import CocoPredictions
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD, Evaluator, Scores
 from crayfish_mm.evaluation.objects import Objects
+from crayfish_mm.experiments.held_out import held_out, reading_warnings
 from crayfish_mm.inference.overlays import write_overlay
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.runtime.exported import is_export
 from crayfish_mm.runtime.files import write_json
+from crayfish_mm.runtime.postprocess import check_finite
 from crayfish_mm.runtime.prefetch import prefetch
+from crayfish_mm.runtime.results_folder import replacing_results
 from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
-from crayfish_mm.training.provenance import as_remembered
-from crayfish_mm.training.settings import DataSettings, Settings
+from crayfish_mm.training.run_paths import with_paths
+from crayfish_mm.training.settings import Settings
 
+SCORE_FILES = ("metrics.json", "pr_curves.png", "confusion.png")
 _OVERLAYS = 12
 _NO_MODEL = {"model": {}, "optimizer": {}, "schedule": {"epochs": 1}}
 
@@ -45,10 +51,10 @@ def test(
     A `config` gives the network, and the data and the way to read it where it names them. The input size stays the one
     that the model was trained at, unless `overrides` change it.
     """
-    _spare_runs(out)
     if is_export(model):
         predictor = Predictor(model, device=device, precision=precision)
-        card, settings = predictor.card, _settings(predictor.card, config, overrides)
+        card = with_paths(predictor.card, model)
+        settings = _settings(card, config, overrides)
         if (settings.model, settings.data.img_size) != (Settings.of(card.config).model, card.img_size):
             raise CrayfishError(f"{model}: an export's network and size are fixed; to change them, export again")
         predictor.card = replace(card, config=settings.plain())
@@ -57,11 +63,13 @@ def test(
         card, settings = checkpoint.card, _settings(checkpoint.card, config, overrides)
         changed = replace(card, config=settings.plain(), img_size=settings.data.img_size)
         predictor = Predictor(replace(checkpoint, card=changed), device=device, precision=precision)
-    name, records = held_out(card, settings.data, split)
-    scores = score(predictor, records, settings.max_det, card.threshold)
-    scores.metrics["split"] = name
-    if out:
-        write_report(out, scores, predictor, records)
+    with _results(out) as folder:
+        images = held_out(card, settings.data, split)
+        scores = score(predictor, images.records, settings.max_det, card.threshold)
+        scores.metrics["split"] = images.split
+        scores.metrics["warnings"] += images.warnings
+        if folder:
+            write_report(folder, scores, predictor, images.records)
     return scores.metrics
 
 
@@ -69,7 +77,7 @@ def _settings(card: ModelCard, config: str | None, overrides: Mapping[str, Any])
     values = card.config
     if config:
         given = load_config(config)
-        Settings.of(given)
+        Settings.of(given).custom_imports.load()
         data = {key: value for key, value in given.get("data", {}).items() if key in ("root", "read") and value}
         values = {**values, **given, "data": values["data"] | data}
     return Settings.of(override(values, overrides))
@@ -87,7 +95,6 @@ def test_predictions(
 
     With no `threshold`, it is chosen on val if the file has predictions there, and is otherwise a fixed default.
     """
-    _spare_runs(out)
     settings = Settings.of(override(load_config(config) if config else _NO_MODEL, overrides))
     if settings.data.root is None:
         raise CrayfishError(f"{path} holds predictions; give the labels to score them against with --data")
@@ -109,37 +116,12 @@ def test_predictions(
     elif source == "val" and predictions.split != "val":
         threshold = scored("val", None).metrics["threshold"]
     scores = scored(predictions.split, threshold)
-    scores.metrics.update(split=predictions.split, threshold_from=source, warnings=predictions.warnings())
-    if out:
-        _write_scores(out, scores)
+    scores.metrics.update(split=predictions.split, threshold_from=source)
+    scores.metrics["warnings"] += [*reading_warnings(dataset), *predictions.warnings()]
+    with _results(out) as folder:
+        if folder:
+            _write_scores(folder, scores)
     return scores.metrics
-
-
-def read_splits(card: ModelCard, data: DataSettings) -> dict[str | None, list[Record]]:
-    """The run's own images keep the split they had in it. Other data keeps its own splits."""
-    dataset = read_dataset(locate(str(data.root)), data.read, card.classes)
-    if not (remembered := as_remembered(dataset, card)):
-        return dataset.by_split()
-    splits = remembered.by_split()
-    for given, known in zip(dataset.records, remembered.records, strict=True):
-        if given.split and not known.split:
-            splits.setdefault(given.split, []).append(given)
-    return splits
-
-
-def held_out(card: ModelCard, data: DataSettings, split: str | None) -> tuple[str, list[Record]]:
-    """The split to score and its images. With no `split` asked for, that is test or, failing that, val.
-
-    Data with no splits, and none of the run's own images, is scored whole as "all".
-    """
-    splits = read_splits(card, data)
-    if list(splits) == [None]:
-        return "all", splits[None]
-    for name in [split] if split else ["test", "val"]:
-        if name in splits:
-            return name, splits[name]
-    found = ", ".join(f"{len(records)} in {name or 'no split'}" for name, records in splits.items())
-    raise CrayfishError(f"{data.root} has no {split or 'test or val'} images for this model; it has {found}")
 
 
 def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:
@@ -154,7 +136,11 @@ def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     card, network = predictor.card, predictor.network
     images = PlainImages(evaluator.records, card.img_size, card.resize)
     loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
-    return [evaluator.detect(network(pixels), images.frames[index], card.nms_iou) for index, pixels in loaded]
+    found = []
+    for index, pixels in loaded:
+        check_finite(outputs := network(pixels))
+        found.append(evaluator.detect(outputs, images.frames[index], card.nms_iou))
+    return found
 
 
 def spread(items: Sequence[T], count: int) -> list[T]:
@@ -179,6 +165,22 @@ def _write_scores(folder: Path, scores: Scores) -> None:
     write_json(folder / "metrics.json", scores.metrics)  # Last, since it marks a run as finished.
 
 
-def _spare_runs(out: Path | None) -> None:
-    if out and holds_checkpoint(out):
+@contextmanager
+def _results(out: Path | None) -> Iterator[Path | None]:
+    """Where to write what then replaces the last scores in `out`; None without an `out`."""
+    if out is None:
+        yield None
+        return
+    if holds_checkpoint(out):
         raise CrayfishError(f"{out} holds a run's own results; give another --out, such as {out / 'test'}")
+    with replacing_results(out, "test", SCORE_FILES, _unlisted_scores) as results:
+        yield results.folder
+
+
+def _unlisted_scores(out: Path) -> list[Path]:
+    """What version 0.2.0 wrote there, which is known by the keys of its metrics.json."""
+    with suppress(OSError, ValueError, TypeError):
+        if {"protocol", "per_class"} <= set(json.loads((out / "metrics.json").read_bytes())):
+            files = [*(out / name for name in SCORE_FILES), *out.glob("overlays/[0-9][0-9]_*.jpg")]
+            return list(filter(Path.is_file, files))
+    return []

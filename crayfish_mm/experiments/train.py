@@ -2,25 +2,29 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning import Callback
 
-from crayfish_mm.config import override
+from crayfish_mm.config import override, read_saved_config
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.sample import locate
 from crayfish_mm.data.split import apply_split, split_dataset
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.evaluation.evaluator import learnt_nothing
 from crayfish_mm.experiments.figures import plot_history
-from crayfish_mm.experiments.scoring import score, write_report
+from crayfish_mm.experiments.scoring import SCORE_FILES, score, write_report
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
-from crayfish_mm.training.fit import fit, is_first_process, say, sole_run
+from crayfish_mm.training.fit import fit, is_first_process, say
 from crayfish_mm.training.hardware import device_name
-from crayfish_mm.training.provenance import as_remembered
+from crayfish_mm.training.held_files import wait_until_current, write_all_or_defer, write_or_defer
+from crayfish_mm.training.lock import owning
+from crayfish_mm.training.provenance import recognise, with_looks
 from crayfish_mm.training.settings import Settings
 
 
@@ -34,14 +38,21 @@ def train(
         resume: Go on from the work directory's last.ckpt, if it has one yet.
     """
     settings = Settings.of(config)
+    settings.custom_imports.load()
     root, stored_root = locate_data(settings)
     work_dir = _work_dir(settings.work_dir, name, resume)
-    dataset = _split(read_dataset(root, settings.data.read), settings, work_dir)
+    _spare_other_files(work_dir, settings)
+    dataset, start = read_dataset(root, settings.data.read), None
+    if (work_dir / "last.ckpt").exists():
+        dataset = apply_split(dataset, work_dir / "split.json")
+    else:
+        start = starting_point(settings)
+        dataset = split_dataset(dataset, settings.data.split, earlier_splits(dataset, [start] if start else []))
     say(dataset.summary())
     settings = Settings.of(override(config, {"data.root": stored_root, "work_dir": str(work_dir)}))
 
-    with sole_run(work_dir):
-        recorder = fit(settings, dataset, work_dir, callbacks)
+    with owning(work_dir) if is_first_process() else nullcontext():
+        recorder = fit(settings, dataset, work_dir, callbacks, start)
         if not is_first_process():
             return None
         checkpoint, val = Checkpoint.read(work_dir / "best.ckpt"), dataset.subset("val")
@@ -49,7 +60,8 @@ def train(
         scores = score(predictor, val, settings.max_det, threshold=None)
         predictor.conf = scores.metrics["threshold"]
         predictor.card = replace(checkpoint.card, threshold=predictor.conf)
-        replace(checkpoint, card=predictor.card).write()
+        write_or_defer(checkpoint.path, lambda target: replace(checkpoint, path=target, card=predictor.card).write())
+        wait_until_current(checkpoint.path)
         scores.metrics.update(
             split="val",
             epochs=len(recorder.history),
@@ -59,8 +71,9 @@ def train(
             device=device_name(predictor.network.device),
             **recorder.gpu_use(),
         )
-        plot_history(work_dir / "curves.png", recorder.history)
-        write_report(work_dir, scores, predictor, val)
+        scores.metrics["warnings"] += learnt_nothing(scores.metrics)
+        write_all_or_defer(work_dir, lambda folder: plot_history(folder / "curves.png", recorder.history))
+        write_all_or_defer(work_dir, lambda folder: write_report(folder, scores, predictor, val))
         return scores.metrics
 
 
@@ -90,10 +103,31 @@ def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
     return numbered(free - 1 if resume else free)
 
 
-def _split(dataset: Dataset, settings: Settings, work_dir: Path) -> Dataset:
-    if (work_dir / "last.ckpt").exists():
-        return apply_split(dataset, work_dir / "split.json")
-    if settings.load_from and not any(record.split for record in dataset.records):
-        # A fresh split would put images that the starting weights have learnt into val and test.
-        dataset = as_remembered(dataset, Checkpoint.read(Path(settings.load_from)).card) or dataset
-    return split_dataset(dataset, settings.data.split)
+def _spare_other_files(work_dir: Path, settings: Settings) -> None:
+    """A folder that is no run's may hold the user's own files under the names that a run writes."""
+    if holds_checkpoint(work_dir):
+        return
+    with suppress(CrayfishError):  # A run that was stopped in its first epoch, or that a sweep has planned.
+        if {"model", "work_dir", "seed"} <= read_saved_config(work_dir / "config.py").keys():
+            return
+    given_split = Path(settings.data.split.file or "").resolve()
+    for name in ("config.py", "split.json", "log.csv", "curves.png", "overlays", *SCORE_FILES):
+        if (path := work_dir / name).exists() and path.resolve() != given_split:
+            raise CrayfishError(f"{path} is not from a run, and training would overwrite it; give another --work-dir")
+
+
+def starting_point(settings: Settings) -> Checkpoint | None:
+    """The checkpoint that `load_from` names, able to recognise its images by their content."""
+    if not settings.load_from:
+        return None
+    checkpoint = Checkpoint.read(Path(settings.load_from))
+    return replace(checkpoint, card=with_looks(checkpoint.card))
+
+
+def earlier_splits(dataset: Dataset, starts: Sequence[Checkpoint]) -> dict[str, str]:
+    """The split that each image had in the runs of `starts`. It is train if any of them learnt the image."""
+    splits: dict[str, str] = {}
+    for start in starts:
+        for name, match in recognise(dataset, start.card).items():
+            splits[name] = match.split if match.split == "train" else splits.get(name, match.split)
+    return splits

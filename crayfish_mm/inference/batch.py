@@ -95,6 +95,8 @@ def predict_sources(
         from crayfish_mm.data.formats import ReadOptions, read_dataset
 
         options = parse(ReadOptions, predictor.card.config["data"]["read"])
+        # Only the images and their ids are needed, so the file may well have no shapes.
+        options = options.model_copy(update={"empty": "keep", "crowds": "ignore", "outside": "clip", "boxes": "sizes"})
         labelled = read_dataset(sources[0], options, predictor.card.classes).records
         sources = [record.source for record in labelled if isinstance(record.source, Path)]
     images = list_images(sources, out)

@@ -1,5 +1,6 @@
 """Checkpoints: tensors under `state_dict` and plain values under `crayfish`, written atomically, never unpickled."""
 
+import io
 import os
 import pickle
 from collections.abc import Mapping
@@ -14,7 +15,8 @@ from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector, build_detector
 from crayfish_mm.models.heads.box import for_prediction
 from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.files import replacing
+from crayfish_mm.runtime.files import explaining_full_disk, replacing
+from crayfish_mm.training.run_paths import remember_paths, with_paths
 from crayfish_mm.training.settings import Settings
 
 
@@ -27,17 +29,24 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         contents = read_contents(path)
-        return cls(path, ModelCard.from_dict(contents["crayfish"], path), contents["state_dict"])
+        return cls(path, with_paths(ModelCard.from_dict(contents["crayfish"], path), path), contents["state_dict"])
 
     def contents(self) -> dict[str, Any]:
         return {"crayfish": self.card.to_dict(), "state_dict": {k: v.cpu() for k, v in self.weights.items()}}
 
     def write(self) -> None:
+        remember_paths(self.card)
         write_contents(self.path, self.contents())
+
+    def settings(self) -> Settings:
+        """Its run's settings, with the user's own components imported if they are trusted."""
+        settings = Settings.of(self.card.config)
+        settings.custom_imports.load_trusted(self.path)
+        return settings
 
     def detector(self) -> Detector:
         """For prediction only: it may lack its losses."""
-        detector = build_detector(for_prediction(Settings.of(self.card.config).model), len(self.card.classes))
+        detector = build_detector(for_prediction(self.settings().model), len(self.card.classes))
         try:
             detector.load_state_dict(self.weights)
         except RuntimeError as error:
@@ -51,7 +60,7 @@ class Checkpoint:
         stored = {name: tensor for name, tensor in self.weights.items() if name in own}
         old, shared = self.card.classes, [name for name in classes if name in self.card.classes]
         # The tensors with a row per class are those that grow by one with a class. Any background row comes last.
-        grown = build_detector(Settings.of(self.card.config).model, len(old) + 1).state_dict()
+        grown = build_detector(self.settings().model, len(old) + 1).state_dict()
         for name, tensor in stored.items():
             per_class = tensor.ndim and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:])
             if per_class and len(own[name]) - len(classes) == len(tensor) - len(old):
@@ -91,7 +100,8 @@ def read_contents(path: Path) -> dict[str, Any]:
 
 
 def write_contents(path: Path, contents: Mapping[str, Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
-        torch.save(contents, file)
+    torch.save(contents, saved := io.BytesIO())  # Writing to the file itself, torch would hide why a write failed.
+    with explaining_full_disk(path), replacing(path) as partial, partial.open("wb") as file:
+        file.write(saved.getbuffer())
         file.flush()
         os.fsync(file.fileno())

@@ -6,10 +6,10 @@ import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 from lightning import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -19,19 +19,22 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from crayfish_mm.config import save_config
 from crayfish_mm.data.cache import prune_cache
-from crayfish_mm.data.records import Dataset
+from crayfish_mm.data.records import SPLITS, Dataset
 from crayfish_mm.data.split import save_split
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
 from crayfish_mm.models.detectors.base import Detector, build_detector
-from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.card import LEARNT_BEFORE, ModelCard
+from crayfish_mm.runtime.privacy import separate_private
 from crayfish_mm.training.checkpoints import Checkpoint, read_contents
 from crayfish_mm.training.datamodule import CrayfishData
-from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, pick_device
+from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, training_device_type
+from crayfish_mm.training.held_files import write_or_defer
 from crayfish_mm.training.module import DetectorTraining
 from crayfish_mm.training.progress import Progress
-from crayfish_mm.training.provenance import images_by_split
+from crayfish_mm.training.provenance import fingerprints_by_split, first_change, learnt_by
 from crayfish_mm.training.recorder import AtomicCheckpointIO, Recorder
+from crayfish_mm.training.run_paths import remember_paths
 from crayfish_mm.training.settings import Settings
 
 _RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
@@ -47,8 +50,14 @@ def say(text: str) -> None:
         print(text, flush=True)
 
 
-def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequence[Callback] = ()) -> Recorder:
-    """Train on a split `dataset`, going on from the work directory's last.ckpt if it has one."""
+def fit(
+    settings: Settings,
+    dataset: Dataset,
+    work_dir: Path,
+    callbacks: Sequence[Callback] = (),
+    start: Checkpoint | None = None,
+) -> Recorder:
+    """Train on a split `dataset`, going on from the work directory's last.ckpt if it has one, or else from `start`."""
     keep_freed_memory()
     torch.manual_seed(settings.seed)
     detector = build_detector(settings.model, len(dataset.classes))
@@ -58,6 +67,8 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
             "configs/yolo/yolo11n.py, or DHBC with --cfg-options model.mask_head=None"
         )
     data = CrayfishData(dataset, settings, detector)
+    if sides := data.train.sides.summary():
+        say(sides)
     card = ModelCard(
         list(dataset.classes),
         settings.data.img_size,
@@ -65,19 +76,21 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
         detector.nms_iou,
         DEFAULT_THRESHOLD,
         settings.plain(),
-        images_by_split(dataset),
+        fingerprints_by_split(dataset),
     )
     recorder, last = Recorder(work_dir, settings.schedule.patience), work_dir / "last.ckpt"
     if last.exists():
         stored = read_contents(last)
-        _check_same_run(ModelCard.from_dict(stored["crayfish"], last), card, last)
+        card = _resumed(ModelCard.from_dict(stored["crayfish"], last), card, dataset, last)
         recorder.load_state_dict(stored["callbacks"][recorder.state_key])
         data.first_epoch = len(recorder.history)
         say(f"Resuming after epoch {data.first_epoch}")
         if recorder.out_of_patience or len(recorder.history) == settings.schedule.epochs:
             return recorder
-    elif settings.load_from:
-        say(Checkpoint.read(Path(settings.load_from)).load_into(detector, card.classes))
+    elif start:
+        say(start.load_into(detector, card.classes))
+        again = {(image.path, image.look) for image in card.images["train"]}
+        card.images[LEARNT_BEFORE] = [each for each in learnt_by(start.card) if (each.path, each.look) not in again]
     else:
         load_pretrained(detector)
 
@@ -86,8 +99,9 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
         trainer = _trainer(settings, work_dir, [recorder, Progress(recorder), *callbacks])
         if trainer.is_global_zero:
             prune_cache()
-            save_config(work_dir / "config.py", card.config)
-            save_split(dataset, work_dir / "split.json")
+            write_or_defer(work_dir / "config.py", lambda target: save_config(target, card.config))
+            remember_paths(card)
+            write_or_defer(work_dir / "split.json", lambda target: save_split(dataset, target))
         say(f"Training on {settings.devices * settings.num_nodes} x {trainer.strategy.root_device.type} in {work_dir}")
         try:
             trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
@@ -96,35 +110,27 @@ def fit(settings: Settings, dataset: Dataset, work_dir: Path, callbacks: Sequenc
     return recorder
 
 
-@contextmanager
-def sole_run(work_dir: Path) -> Iterator[None]:
-    """Keep a second run out of the work directory while this one lasts."""
-    if not is_first_process():
-        yield
-        return
-    work_dir.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(work_dir / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise CrayfishError(f"another run is using {work_dir}; give this one its own --work-dir") from None
-    with held:
-        yield
-
-
 def load_pretrained(detector: Detector) -> None:
     for part in detector.modules():
         if load := getattr(part, "load_pretrained", None):
             load()
 
 
-def _check_same_run(stored: ModelCard, new: ModelCard, path: Path) -> None:
-    if difference := Settings.of(stored.config).difference(Settings.of(new.config)):
+def _resumed(stored: ModelCard, new: ModelCard, dataset: Dataset, path: Path) -> ModelCard:
+    """The card to go on with. Weights are never carried over to another recipe, other images or other labels."""
+    before, after = (Settings.of(separate_private(card.config)[0]) for card in (stored, new))
+    if difference := before.difference(after):
         raise CrayfishError(
             f"cannot resume {path}: {difference}. Resume with {path.with_name('config.py')} "
             "as the config, or start a new run from its weights with --load-from"
         )
-    if (stored.classes, stored.split) != (new.classes, new.split):
-        raise CrayfishError(f"cannot resume {path}: the images or classes have changed. Start anew with --load-from")
+    paths = [[sorted(image.path for image in card.images.get(each, ())) for each in SPLITS] for card in (stored, new)]
+    other_images = stored.classes != new.classes or paths[0] != paths[1]
+    if change := "the images or classes have changed" if other_images else first_change(stored, dataset):
+        raise CrayfishError(f"cannot resume {path}: {change}. Start anew, or from its weights with --load-from")
+    if not stored.images["train"][0].labels:
+        say(f"{path} is from version 0.2.0 or earlier, which kept no record of its labels: edits since go unnoticed")
+    return replace(new, images=stored.images | new.images, run_id=stored.run_id)
 
 
 def _under_srun(settings: Settings) -> bool:
@@ -140,11 +146,7 @@ def _under_srun(settings: Settings) -> bool:
 
 
 def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> Trainer:
-    device = pick_device(settings.accelerator).type
-    if device == "cuda" and settings.devices > torch.cuda.device_count():
-        raise CrayfishError(
-            f"{settings.devices} devices were asked for, but there are {torch.cuda.device_count()} GPUs"
-        )
+    device = training_device_type(settings.accelerator, settings.devices, settings.num_nodes)
     bf16 = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     several = settings.devices * settings.num_nodes > 1
     return Trainer(

@@ -1,9 +1,6 @@
 """Every key that a config may have. docs/configs.md says what each means."""
 
-import sys
 from collections.abc import Iterator, Mapping
-from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -11,8 +8,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from crayfish_mm.config import Section, parse
 from crayfish_mm.data.formats import ReadOptions
 from crayfish_mm.data.split import SplitOptions
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.runtime.preprocess import STRIDE
+from crayfish_mm.training.custom_imports import CustomImports
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
@@ -47,25 +44,6 @@ class ScheduleSettings(Section):
     patience: PositiveInt = 100
 
 
-class CustomImports(Section):
-    imports: list[str] = Field(default_factory=list)
-    allow_failed_imports: bool = False
-    folder: str | None = None
-
-    def load(self) -> None:
-        """Import from what is installed, else from `folder`, else from the current folder."""
-        # Folders only: Python also imports from zip files, and a checkpoint is one.
-        folders = [str(Path(each).resolve()) for each in (self.folder, ".") if each and Path(each).is_dir()]
-        for module in self.imports:
-            sys.path += [folder for folder in folders if folder not in sys.path]
-            try:
-                import_module(module)
-            except ImportError as error:
-                if not self.allow_failed_imports:
-                    looked = ", ".join(dict.fromkeys(folders))
-                    raise CrayfishError(f"custom_imports: {error}. Looked on PYTHONPATH and in {looked}") from error
-
-
 class Settings(Section):
     model: dict[str, Any]
     note: str | None = None
@@ -86,10 +64,8 @@ class Settings(Section):
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Settings":
-        """Check a config, and import the modules that register its user's own components."""
-        settings = parse(cls, config)
-        settings.custom_imports.load()
-        return settings
+        """Check a config. This imports none of its `custom_imports`."""
+        return parse(cls, config)
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -9,6 +9,7 @@ from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.objects import Objects
+from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.runtime.shapes import pieces_to_rle
 from tests.referee import coco_scores
 
@@ -132,3 +133,19 @@ def test_regions_ignored_for_every_class_hold_neither_misses_nor_false_alarms():
 def test_images_without_any_label_cannot_be_scored():
     with pytest.raises(CrayfishError, match="labelled object"):
         Evaluator([record()], CLASSES, masks=True)
+
+
+@pytest.mark.parametrize(
+    ("of_each_class", "classes", "cap"), [(100, 1, 100), (142, 1, 300), (90, 6, 100), (568, 2, 1200)]
+)
+def test_perfect_predictions_score_1_however_many_there_are(of_each_class, classes, cap):
+    names = [f"class {number}" for number in range(classes)]
+    corners = 12.0 * np.array(np.divmod(np.arange(of_each_class * classes), 40)).T
+    boxes, class_ids = np.hstack([corners, corners + 10]), np.arange(len(corners)) % classes
+    instances = [Instance(names[label], tuple(box), []) for label, box in zip(class_ids, boxes, strict=True)]
+    evaluator = Evaluator([Record("tray.jpg", b"", 480, 480, instances)], names, masks=False)
+    outputs = {"boxes": boxes, "scores": np.eye(classes, dtype=np.float32)[class_ids] * 0.9}
+    metrics = evaluator.score([evaluator.detect(outputs, Frame.fit(480, 480, 480, "letterbox"), 0.7)]).metrics
+    assert (metrics["bbox_mAP"], metrics["bbox_recall"]) == pytest.approx((1, 1))
+    assert f"{cap} detections per class" in metrics["protocol"]
+    assert len(metrics["warnings"]) == (cap > 100)

@@ -1,3 +1,4 @@
+import json
 import shutil
 from dataclasses import replace
 
@@ -91,8 +92,9 @@ def test_both_families_side_by_side_with_true_boxes(toy_run, toys, tmp_path, com
     rows = []
     monkeypatch.setattr(heatmap, "plot_panels", lambda path, panels: rows.append(panels[0]))
     made = command(*arguments, "--images", toys, "--limit", 2)
-    assert (made["of"], len(made["files"])) == (len(card.split["val"]), 2)
-    first = next(record for record in read_dataset(toys).records if record.name in card.split["val"])
+    assert (made["of"], len(made["files"])) == (len(card.images["val"]), 2)
+    val = json.loads((toy_run / "split.json").read_text())["val"]
+    first = next(record for record in read_dataset(toys).records if record.name in val)
     assert [panel.title for panel in rows[0]] == ["Image", "YOLO", "$小龙虾$"]
     assert all(panel.marks == {"true box": [each.box for each in first.instances]} for panel in rows[0])
 

@@ -203,7 +203,8 @@ def test_other_photographs_under_the_same_names_are_kept_apart(toy_run, tmp_path
     for seed in (0, 1):
         copy_run(toy_run, tmp_path / f"seed{seed}", {"seed": seed, "data.root": "/cluster/toys"})
     checkpoint = Checkpoint.read(tmp_path / "seed1" / "best.ckpt")
-    checkpoint.card.split["train"][next(iter(checkpoint.card.split["train"]))] += 1
+    first, second = checkpoint.card.images["train"][:2]
+    checkpoint.card.images["train"][0] = first._replace(look=second.look)
     checkpoint.write()
     assert len(report([tmp_path])["groups"]) == 2
 

@@ -42,7 +42,7 @@ def test_fine_tuning_on_a_grown_folder_keeps_learnt_images_out_of_val(toys, toy_
     changes = quick(grown, tmp_path / "run", epochs=1) | {"data.split.seed": 7}
     command("train", DHBC, "--load-from", toy_run / "best.ckpt", *as_options(changes))
     before, after = (json.loads((folder / "split.json").read_text()) for folder in (toy_run, tmp_path / "run"))
-    assert set(before["train"]) < set(after["train"])
+    assert all(set(before[split]) < set(after[split]) for split in ("train", "val"))
 
 
 class Runs:

@@ -11,7 +11,7 @@ from crayfish_mm.config import load_config
 from crayfish_mm.errors import CrayfishError
 from crayfish_mm.experiments.train import train
 from crayfish_mm.training.datamodule import EpochBatches
-from crayfish_mm.training.fit import sole_run
+from crayfish_mm.training.lock import owning
 from tests.toys import DHBC, as_options, quick, write_toys
 
 DETR = "configs/scm_detr/scm_detr_r18.py"
@@ -73,7 +73,7 @@ def test_a_run_is_not_overwritten_or_resumed_as_another(few, tmp_path, monkeypat
         train(load_config(DHBC, changes | {"work_dir": "work_dirs/run"}), "run")
     with pytest.raises(CrayfishError, match=r"optimizer\.lr was .* and is now 0\.5"):
         train(load_config(DHBC, changes | {"optimizer.lr": 0.5}), "run", resume=True)
-    with sole_run(tmp_path / "busy"), pytest.raises(CrayfishError, match="another run"):
+    with owning(tmp_path / "busy"), pytest.raises(CrayfishError, match="another run"):
         train(load_config(DHBC, changes | {"work_dir": "busy"}), "run")
 
 

@@ -20,6 +20,12 @@ class _Saved(BaseModel):
     test: list[str] = []
 
 
+def spare_other_split(dataset: Dataset, path: Path) -> None:
+    """Refuse a `path` that holds anything but this very split: earlier runs and papers may rest on it."""
+    if path.exists() and read_split(path) != {each.name: each.split for each in dataset.records if each.split}:
+        raise CrayfishError(f"{path} holds a different split, which is never overwritten; give another name")
+
+
 def save_split(dataset: Dataset, path: Path) -> None:
     names = {split: [record.name for record in dataset.subset(split)] for split in SPLITS}
     write_json(path, {"version": _VERSION, **names})
@@ -45,7 +51,7 @@ def apply_split(dataset: Dataset, path: Path) -> Dataset:
     """Put images where a saved split says.
 
     Images that it does not name join no split and are reported: in train they might be copies of test images, and in
-    val or test they would change what the score means.
+    val or test they would change what the score means. Nor does a val or test image whose labels are now a model's.
     """
     places = read_split(path)
     if gone := sorted(places.keys() - {record.name for record in dataset.records}):
@@ -58,4 +64,6 @@ def apply_split(dataset: Dataset, path: Path) -> Dataset:
     new = (
         Problem("warning", "not-in-split", each.name, message, image=each.name) for each in records if not each.split
     )
-    return replace(dataset, records=records).with_problems(new)
+    result = replace(dataset, records=records).with_problems(new)
+    checked = [replace(each, split=None) if each.model_made and each.split != "train" else each for each in records]
+    return replace(result, records=checked)

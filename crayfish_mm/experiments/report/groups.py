@@ -10,6 +10,7 @@ from pathlib import Path
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.split import SplitOptions
 from crayfish_mm.experiments.report.runs import Run
+from crayfish_mm.training.provenance import same_data
 from crayfish_mm.training.settings import Settings
 
 
@@ -112,13 +113,8 @@ def find_groups(variants: Sequence[Variant]) -> list[Group]:
 
 
 def _same_files(fold: Fold, run: Run) -> bool:
-    """Cameras reuse names, so the files' sizes must agree too, where checkpoints remember them."""
-    sizes = [
-        {name: size for images in each.card.split.values() for name, size in images.items()}
-        for each in (run, *fold.runs)
-        if each.card
-    ]
-    return not run.card or all(each == sizes[0] for each in sizes)
+    """Cameras reuse names and people edit labels, so pictures and labels must agree too, as far as cards tell."""
+    return all(same_data(run.card, other.card) for other in fold.runs if run.card and other.card)
 
 
 def _siblings(one: Fold, other: Fold) -> bool:

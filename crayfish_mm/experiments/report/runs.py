@@ -9,12 +9,14 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from crayfish_mm.config import load_config, parse
+from crayfish_mm.config import read_saved_config
 from crayfish_mm.data.formats.text import describe, read_json, read_text
+from crayfish_mm.data.records import SPLITS
 from crayfish_mm.data.split.saved import read_split
 from crayfish_mm.errors import CrayfishError
+from crayfish_mm.evaluation.evaluator import learnt_nothing
 from crayfish_mm.evaluation.objects import Kind, Objects
-from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.runtime.card import ModelCard, digest
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 
@@ -41,7 +43,7 @@ class Run:
         variant: Its variant's name, if a sweep gave it one.
         left_out: Why it is in no table.
         stored: Its metrics.json.
-        split: The split of each image, by name.
+        split: The split of each image, by the digest of its path.
         metrics: Its scores on the report's split.
         found: Its predictions there.
     """
@@ -129,6 +131,7 @@ def _read(run: Run) -> None:
         run.left_out = f"its metrics.json cannot be read: {describe(error)}"
         return
     run.stored = stored
+    run.warnings += learnt_nothing(stored)
     if not run.history:
         run.warnings.append("it has no readable log.csv, so it is missing from the curves")
     try:
@@ -137,11 +140,11 @@ def _read(run: Run) -> None:
         reason = str(error).removeprefix(f"{run.checkpoint}: ")
         run.warnings.append(f"best.ckpt: {reason}; only its stored scores can be used")
     try:
-        run.settings = parse(Settings, run.card.config if run.card else load_config(folder / "config.py"))
+        run.settings = Settings.of(run.card.config if run.card else read_saved_config(folder / "config.py"))
         if run.card:
-            run.split = {name: split for split, images in run.card.split.items() for name in images}
+            run.split = {image.path: split for split in SPLITS for image in run.card.images.get(split, ())}
         else:
-            run.split = read_split(folder / "split.json")
+            run.split = {digest(name): split for name, split in read_split(folder / "split.json").items()}
     except CrayfishError as error:
         run.warnings.append(f"its settings or split cannot be read: {error}")
 

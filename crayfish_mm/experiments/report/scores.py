@@ -24,7 +24,7 @@ from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.runtime.files import cache_folder, replacing
 from crayfish_mm.runtime.shapes import Rle
 from crayfish_mm.training.hardware import pick_device
-from crayfish_mm.training.provenance import as_remembered
+from crayfish_mm.training.provenance import first_edit, own_images
 
 _FOLDER = "predictions-1"
 _DRIFT = 0.01
@@ -32,12 +32,17 @@ _DRIFT = 0.01
 
 
 class DataFinder:
-    """Looks for a fold's images in `data`, and then where its runs had them."""
+    """Looks for a fold's images in `data`, and then where its runs had them.
+
+    Attributes:
+        changes: For each fold whose labels have been edited since its runs, the first edit.
+    """
 
     def __init__(self, data: str | Path | None, split: str) -> None:
         self._data, self._split = data, split
         self._datasets: dict[str, Dataset | str] = {}
         self.used_data = False
+        self.changes: list[str] = []
 
     def find(self, fold: Fold) -> str | None:
         """Fill in `fold.records`, or say why not."""
@@ -45,7 +50,7 @@ class DataFinder:
         for root in [*([self._data] if self._data else []), None]:
             for card, settings in ((run.card, run.settings) for run in fold.runs if run.card and run.settings):
                 try:
-                    fold.records = self._records(str(root or settings.data.root), settings.data.read, card)
+                    fold.records = self._records(root or settings.data.root, settings.data.read, card)
                 except CrayfishError as error:
                     reasons.append(str(error))
                 else:
@@ -53,9 +58,11 @@ class DataFinder:
                     return None
         return reasons[0] if reasons else "no run has a readable best.ckpt"
 
-    def _records(self, root: str, options: ReadOptions, card: ModelCard) -> list[Record]:
-        if not (wanted := len(card.split.get(self._split, ()))):
+    def _records(self, root: str | Path | None, options: ReadOptions, card: ModelCard) -> list[Record]:
+        if not (wanted := len(card.images.get(self._split, ()))):
             raise CrayfishError(f"the runs' split has no {self._split} images")
+        if root is None:
+            raise CrayfishError("this machine does not know where their data is")
         if (key := repr((root, options, card.classes))) not in self._datasets:
             try:
                 self._datasets[key] = read_dataset(locate(root), options, card.classes)
@@ -63,9 +70,9 @@ class DataFinder:
                 self._datasets[key] = str(error)
         if isinstance(dataset := self._datasets[key], str):
             raise CrayfishError(dataset)
-        remembered = as_remembered(dataset, card)
-        if len(records := remembered.subset(self._split) if remembered else []) != wanted:
+        if len(records := own_images(dataset, card).subset(self._split)) != wanted:
             raise CrayfishError(f"{root} has {len(records):,} of the runs' {wanted:,} {self._split} images")
+        self.changes += filter(None, [first_edit(card, dataset)])
         return records
 
 
@@ -99,7 +106,7 @@ def _predictions(checkpoint: Path, evaluator: Evaluator, device: str, precision:
     """The cache is keyed by the checkpoint's bytes and the images, so labels may change and folders may move."""
     with checkpoint.open("rb") as file:
         key = hashlib.file_digest(file, "sha256")
-    key.update(f"{__version__} {pick_device(device).type} {precision}".encode())
+    key.update(f"{__version__} {pick_device(device).type} {precision} {evaluator.max_per_image}".encode())
     for record in evaluator.records:
         status = record.source.stat() if isinstance(record.source, Path) else None
         key.update(repr((record.name, (status.st_size, status.st_mtime_ns) if status else record.source)).encode())

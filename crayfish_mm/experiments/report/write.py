@@ -19,6 +19,7 @@ from crayfish_mm.experiments.report.scores import DataFinder, score_run
 from crayfish_mm.experiments.report.summary import summarise
 from crayfish_mm.experiments.report.tables import Table, group_tables
 from crayfish_mm.runtime.files import replacing, write_csv, write_json
+from crayfish_mm.runtime.results_folder import replacing_results
 from crayfish_mm.training.hardware import pick_device
 
 
@@ -52,39 +53,42 @@ def report(
     if not (groups := [group for group in groups if group.runs]):
         raise CrayfishError("\n  ".join(["there is no run to report:", *warnings, *_left_out(runs)[:10]]))
     if groups[1:]:
-        warnings.append(f"The runs differ in their data or split, so they are reported in {len(groups)} groups.")
+        warnings.append(
+            f"The runs differ in their images, labels or split, so they are reported in {len(groups)} groups."
+        )
 
-    summaries, tables, figures = [], list[list[Table]](), list[list[tuple[Path, str]]]()
-    for number, group in enumerate(groups, 1):
-        prefix, members = f"group{number}_" if groups[1:] else "", group.members(variants)
-        wanted = variants[0].name if baseline is None else baseline
-        base = next((variant for variant in members if variant.name == wanted), members[0])
-        if base.name != wanted and members[1:]:
-            where = f" in group {number}" if groups[1:] else ""
-            warnings.append(f"{wanted} has no finished run{where}, so gaps are measured from {base.name}.")
-        costs, speed = measure_costs(members, group.folds[0].records, device, precision)
-        summaries.append(summary := summarise(group, members, base, costs) | {"speed": speed})
-        tables.append(list(group_tables(summary, split, prefix)))
-        curves = plot_curves(out / "figures" / f"{prefix}curves.png", members)
-        speeds = plot_speed(out / "figures" / f"{prefix}speed.png", summary)
-        figures.append([*curves, *speeds, *plot_overlays(out / "figures" / f"{prefix}overlays", group, members)])
-    warnings += [f"{run.label}: {warning}" for run in runs for warning in dict.fromkeys(run.warnings)]
+    with replacing_results(out, "report", find_unlisted=_unlisted_report) as results:
+        folder = results.folder
+        summaries, tables, figures = [], list[list[Table]](), list[list[tuple[Path, str]]]()
+        for number, group in enumerate(groups, 1):
+            prefix, members = f"group{number}_" if groups[1:] else "", group.members(variants)
+            wanted = variants[0].name if baseline is None else baseline
+            base = next((variant for variant in members if variant.name == wanted), members[0])
+            if base.name != wanted and members[1:]:
+                where = f" in group {number}" if groups[1:] else ""
+                warnings.append(f"{wanted} has no finished run{where}, so gaps are measured from {base.name}.")
+            costs, speed = measure_costs(members, group.folds[0].records, device, precision)
+            summaries.append(summary := summarise(group, members, base, costs) | {"speed": speed})
+            tables.append(list(group_tables(summary, split, prefix)))
+            curves = plot_curves(folder / "figures" / f"{prefix}curves.png", members)
+            speeds = plot_speed(folder / "figures" / f"{prefix}speed.png", summary)
+            figures.append([*curves, *speeds, *plot_overlays(folder / "figures" / f"{prefix}overlays", group, members)])
+        warnings += [f"{run.label}: {warning}" for run in runs for warning in dict.fromkeys(run.warnings)]
 
-    remarks = [*warnings, *(f"Left out: {line}" for line in _left_out(runs))]
-    files = [*_write_texts(out, tables, figures, remarks), _write_runs(out, summaries)]
-    files += [path for each in figures for path, _ in each]
-    document: dict[str, Any] = {
-        "out": str(out),
-        "split": split,
-        "groups": summaries,
-        "left_out": [
-            {"run": run.label, "variant": run.variant, "reason": run.left_out} for run in runs if run.left_out
-        ],
-        "warnings": warnings,
-        "files": [path.relative_to(out).as_posix() for path in files],
-    }
-    _remove_stale(out, document["files"])
-    write_json(out / "report.json", document)
+        remarks = [*warnings, *(f"Left out: {line}" for line in _left_out(runs))]
+        files = [*_write_texts(folder, tables, figures, remarks), _write_runs(folder, summaries)]
+        files += [path for each in figures for path, _ in each]
+        document: dict[str, Any] = {
+            "out": str(out),
+            "split": split,
+            "groups": summaries,
+            "left_out": [
+                {"run": run.label, "variant": run.variant, "reason": run.left_out} for run in runs if run.left_out
+            ],
+            "warnings": warnings,
+            "files": [path.relative_to(folder).as_posix() for path in files],
+        }
+        write_json(folder / "report.json", document | {"out": out.name})
     shown = [terminal_table(table) for each in tables for table in each if "_ap50" not in table.name]
     print("\n\n".join(filter(None, [*shown, "\n".join(remarks), f"Tables and figures: {out / 'report.md'}"])))
     return document
@@ -101,6 +105,8 @@ def _score(groups: Sequence[Group], split: str, data: str | Path | None, device:
     for reason in reasons:
         lost = " Scores are those of metrics.json; intervals and overlays are left out." if split == "val" else ""
         yield f"Some runs could not be scored ({reason}).{lost} If the data has moved, give --data."
+    for change in dict.fromkeys(finder.changes):
+        yield f"Since some runs were trained, {change}. They learnt the old labels, and are scored against the new."
     jobs = [(run, fold.records) for fold in folds for run in fold.runs]
     for run, records in tqdm(jobs, "Scoring", unit="run", disable=None, leave=False):
         score_run(run, records, split, device, precision)
@@ -147,9 +153,9 @@ def _write_runs(out: Path, summaries: Sequence[Mapping[str, Any]]) -> Path:
     return path
 
 
-def _remove_stale(out: Path, files: Sequence[str]) -> None:
-    """A table of an earlier report, left beside the new ones, could end up in the paper."""
+def _unlisted_report(out: Path) -> list[Path]:
+    """What version 0.2.0 wrote there. A table of its, left beside the new ones, could end up in the paper."""
     with suppress(ValueError, OSError, KeyError, TypeError):
-        for name in set(read_json(out / "report.json")["files"]) - set(files):
-            if (out / name).resolve().is_relative_to(out.resolve()):
-                (out / name).unlink(missing_ok=True)
+        files = [out / name for name in [*read_json(out / "report.json")["files"], "report.json"]]
+        return [path for path in files if path.is_file() and path.resolve().is_relative_to(out.resolve())]
+    return []

@@ -4,19 +4,23 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from crayfish_mm.config import Section, find_config, load_config, override, parse, save_config
-from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.config import Section, find_config, load_config, override, parse, read_saved_config, save_config
+from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.split import save_split, split_dataset
+from crayfish_mm.data.split.saved import spare_other_split
 from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.train import locate_data
+from crayfish_mm.experiments.train import earlier_splits, locate_data, starting_point
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.runtime.files import write_json
+from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.provenance import first_change
 from crayfish_mm.training.settings import Settings
 
 
@@ -48,6 +52,7 @@ class Run:
     variant: str
     folder: Path
     settings: Settings
+    made_split: bool  # The sweep makes its split, which is otherwise a file of the user's.
 
     @property
     def finished(self) -> bool:
@@ -85,11 +90,12 @@ def plan(path: str, overrides: Mapping[str, Any], work_dir: Path | None) -> Swee
 
     for run in runs:
         if (run.folder / "last.ckpt").exists():
-            stored = Settings.of(load_config(run.folder / "config.py"))
+            stored = Settings.of(read_saved_config(run.folder / "config.py"))
             if difference := stored.difference(run.settings, also_root=True):
                 raise CrayfishError(f"{run.folder} was run with other settings: {difference}. Give another --work-dir")
-    dataset = _split_once(runs, sweep)
+    dataset = _split_once(runs, sweep, folder)
     for settings in {run.variant: run.settings for run in runs if not run.finished}.values():
+        settings.custom_imports.load()
         build_detector(settings.model, len(dataset.classes))
     for run in runs:
         if not run.finished:
@@ -122,14 +128,14 @@ def _runs(sweep: SweepSettings, home: Path, shared: Mapping[str, Any], folder: P
             for name, config in configs.items():
                 run = folder / folders[name] / f"seed{seed}{suffix}"
                 changes = {"seed": seed, "work_dir": str(run)}
-                if not config["data"].get("split", {}).get("file"):
+                if made_split := not config["data"].get("split", {}).get("file"):
                     changes |= {"data.split.file": str(folder / f"split{suffix}.json")}
                 if sweep.folds:
                     changes |= {"data.split.folds": sweep.folds, "data.split.fold": fold}
-                yield Run(name, run, Settings.of(override(config, changes)))
+                yield Run(name, run, Settings.of(override(config, changes)), made_split)
 
 
-def _split_once(runs: list[Run], sweep: SweepSettings) -> Dataset:
+def _split_once(runs: list[Run], sweep: SweepSettings, folder: Path) -> Dataset:
     """Runs share saved splits, so photographs that are added while a sweep lasts cannot make its runs unlike."""
     first = runs[0].settings
     if len({run.settings.data.root for run in runs}) > 1:
@@ -137,9 +143,28 @@ def _split_once(runs: list[Run], sweep: SweepSettings) -> Dataset:
     files = {Path(str(run.settings.data.split.file)): run.settings.data.split for run in reversed(runs)}
     if len(files) != (sweep.folds or 1):
         raise CrayfishError("data.split.file cannot be combined with folds, or differ between a sweep's variants")
-    dataset = read_dataset(locate_data(first)[0], first.data.read)
-    started = any((run.folder / "last.ckpt").exists() for run in runs)
+
+    @cache
+    def read(options: str) -> Dataset:
+        return read_dataset(locate_data(first)[0], ReadOptions.model_validate_json(options))
+
+    started = [run for run in runs if (run.folder / "last.ckpt").exists()]
+    for run in started:
+        card = Checkpoint.read(run.folder / "last.ckpt").card
+        if change := first_change(card, read(run.settings.data.read.model_dump_json())):
+            raise CrayfishError(
+                f"since {run.folder} was trained, {change}, so later runs could not be compared with it. "
+                "Give another --work-dir"
+            )
+    dataset = read(first.data.read.model_dump_json())
+    if not runs[0].made_split:
+        return dataset
+    starts = map(starting_point, {run.settings.load_from: run.settings for run in runs}.values())
+    earlier = earlier_splits(dataset, list(filter(None, starts)))
     for file, options in files.items():
-        if file.parent == runs[0].folder.parents[1] and not (started and file.exists()):
-            save_split(split_dataset(dataset, options.model_copy(update={"file": None})), file)
+        if not (started and file.exists()):
+            result = split_dataset(dataset, options.model_copy(update={"file": None}), earlier)
+            if not (folder / "sweep.json").exists():
+                spare_other_split(result, file)
+            save_split(result, file)
     return dataset

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
+import numpy as np
 import torch
 from mmcv.cnn import ConvModule
 from mmdet.structures import DetDataSample
@@ -108,7 +109,12 @@ class MMDetector(Detector):
 
     @torch.no_grad()
     def outputs(self, images: Tensor) -> list[Outputs]:
-        maps, samples = self.raw(images), [self._sample(images.shape[2:]) for _ in images]
+        maps = tuple(each.float().contiguous() for each in self.extract_feat(images))
+        samples = [self._sample(images.shape[2:]) for _ in images]
+        if not all(tensor.isfinite().all() for tensor in (*maps, *self.heads.parameters())):
+            # MMDetection's own thresholds would turn NaN into "nothing found".
+            broken = {"boxes": np.zeros((1, 4), np.float32), "scores": np.full((1, self.num_classes), np.nan)}
+            return [broken for _ in images]
         with torch.autocast(images.device.type, enabled=False):
             return [self._arrays(each.pred_instances) for each in self.heads.predict(maps, samples, rescale=False)]
 

@@ -71,7 +71,75 @@ def test_views_of_an_animal_stay_together_and_sizes_hold(views, seed):
     labels = np.random.default_rng(seed).choice(["a", "b", "c"], len(names), p=[0.8, 0.15, 0.05]).tolist()
     places = divide(made(names, labels), pattern=r"^(\d+)_", seed=seed)
     assert len({(name.split("_")[0], split) for name, split in places.items()}) == len(views)
-    assert np.array(sizes(places)) / len(names) == pytest.approx([0.7, 0.2, 0.1], abs=0.03)
+    # Each mix of classes is rounded to whole images on its own, which shows in a small set.
+    assert np.array(sizes(places)) / len(names) == pytest.approx([0.7, 0.2, 0.1], abs=max(0.03, 5 / len(names)))
+
+
+def showing(*images):
+    """Each image is a name and the classes in it."""
+    records = [Record(name, b"", 9, 9, [Instance(c, (0, 0, 1, 1), []) for c in shown]) for name, shown in images]
+    return Dataset(Path("data"), sorted({each for _, shown in images for each in shown}), records)
+
+
+@pytest.mark.parametrize("mixes", [["a"], ["cf", "cm", "cfm", "c", ""], ["ab"] * 8 + ["abc", "ad"]])
+@pytest.mark.parametrize("count", [40, 100, 333])
+def test_at_most_two_images_move_for_each_one_added(mixes, count):
+    rng = np.random.default_rng(count)
+    images = [(f"IMG_{number}.jpg", rng.choice(mixes)) for number in rng.permutation(count + 25)]
+    before = divide(showing(*images[:count]))
+    for end in range(count + 1, len(images)):
+        after = divide(showing(*images[:end]))
+        assert sum(after[name] != split for name, split in before.items()) <= 2
+        before = after
+
+
+def test_a_copy_or_another_suffix_moves_little():
+    names = [f"{number}_a.jpg" for number in range(50)]
+    before = divide(made(names), pattern=r"\d+")
+    as_png = divide(made([name.replace("jpg", "png") for name in names]), pattern=r"\d+")
+    assert list(as_png.values()) == list(before.values())
+    after = divide(made([*names, "7_a_flipped.jpg"]), pattern=r"\d+")
+    assert sum(after[name] != split for name, split in before.items()) <= 2
+
+
+def with_prelabels(dataset, names):
+    return replace(dataset, records=[replace(each, model_made=each.name in names) for each in dataset.records])
+
+
+def test_prelabels_only_teach_and_move_no_checked_image(tmp_path):
+    checked = divide(numbered(20), pattern=r"\d+")
+    a_val, a_train = (next(name for name in checked if checked[name] == split) for split in ("val", "train"))
+    extra = [f"{number}.jpg" for number in range(20, 60)] + [f"again/{a_val}", f"again/{a_train}"]
+    places = divide(with_prelabels(made([*checked, *extra]), extra), pattern=r"\d+")
+    assert places == checked | dict.fromkeys(extra, "train") | {f"again/{a_val}": None}
+
+    given_splits = numbered(4, splits=["train", "val", "val", "test"])
+    assert list(divide(with_prelabels(given_splits, ["2.jpg", "3.jpg"])).values()) == ["train", "val", None, None]
+    save_split(given_splits, tmp_path / "split.json")
+    saved = divide(with_prelabels(numbered(4), ["0.jpg", "2.jpg"]), file=tmp_path / "split.json")
+    assert list(saved.values()) == ["train", "val", None, "test"]
+    with pytest.raises(CrayfishError, match="9 label files are a model's pre-labels"):
+        divide(with_prelabels(numbered(10), [f"{number}.jpg" for number in range(9)]))
+
+
+@pytest.mark.parametrize("new", [2, 3, 10])
+def test_fine_tuning_keeps_the_earlier_split_and_splits_the_new_images(new):
+    earlier = divide(numbered(30), seed=3)
+    grown = numbered(30 + new, labels=["claw"] * 30 + ["egg"] * new)
+    records = split_dataset(grown, SplitOptions(find_copies=False), earlier).records
+    assert {each.name: each.split for each in records[:30]} == earlier
+    assert {each.split for each in records[30:]} >= {"train", "val", *["test"] * (new == 10)}
+
+
+@pytest.mark.parametrize("options", [{}, {"resplit": True}, {"folds": 3}, {"file": "split.json"}])
+def test_what_was_learnt_is_never_held_out(options, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dataset = numbered(30, splits=["train", "val", "test"] * 10)
+    save_split(dataset, Path("split.json"))
+    learnt = {f"{number}.jpg": "train" for number in range(12)}
+    result = split_dataset(dataset, SplitOptions(find_copies=False, **options), learnt)
+    assert {each.split for each in result.records[:12]} == {"train"}
+    assert result.subset("val")
 
 
 def test_a_name_that_the_pattern_misses_is_an_error():
