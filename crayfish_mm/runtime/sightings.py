@@ -13,8 +13,7 @@ from crayfish_mm.runtime.bodies import Body, at_edge
 from crayfish_mm.runtime.parts import Part
 from crayfish_mm.runtime.postprocess import suppress
 from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.sexing import Animal, Box, SexRule, combine_views
-from crayfish_mm.runtime.shapes import Rle
+from crayfish_mm.runtime.sexing import Animal, Box, SexRule, box_iou, combine_views
 
 _KEPT = 9
 _SAME_BOX, _SAME_MASK = 0.8, 0.5  # IoU. Neighbours' boxes may overlap a lot, but their masks hardly do.
@@ -143,13 +142,14 @@ def _telling(seen: Body | Animal | Thing) -> float:
 def _things(result: Result) -> list[Thing]:
     """One for each object: of instances whose boxes or masks nearly coincide, the best."""
     things = []
-    taken: list[Rle] = []
+    taken: list[int] = []
     boxes = result.boxes.astype(float)
     for index in suppress(result.boxes, np.zeros_like(result.class_ids), _SAME_BOX, len(result)).tolist():
         if rle := result.rles[index]:
-            if taken and coco_mask.iou([rle], taken, [0] * len(taken)).max() > _SAME_MASK:
+            near = [result.rles[taken[i]] for i in np.flatnonzero(box_iou(boxes[[index]], boxes[taken]))]
+            if near and coco_mask.iou([rle], near, [0] * len(near)).max() > _SAME_MASK:
                 continue
-            taken.append(rle)
+            taken.append(index)
         part = Part.of(index, result.pieces[index])
         measures = (part.length, part.area) if part else (None, None)
         things.append(Thing(tuple(boxes[index].tolist()), float(result.scores[index]), result.labels[index], *measures))

@@ -92,6 +92,28 @@ def test_halves_strays_and_the_edge():
     assert bodies([]) == bodies(animal(without=["thorax", "abdomen"])) == bodies([("abdomen", [])]) == []
 
 
+def legs(count):
+    sides = [(45 - 9 * (n // 2), 1j * (-1) ** n) for n in range(count)]
+    return [block("leg", 300 + 300j + x + 24 * side, 300 + 300j + x + 84 * side, 3) for x, side in sides]
+
+
+@pytest.mark.parametrize(
+    ("without", "added", "doubts"),
+    [
+        (["leg"], legs(8), ()),
+        (["leg"], legs(10), ("too many legs",)),
+        ([], [block("claw", 365 + 324j, 430 + 425j, 8)], ("too many claws",)),
+        ([], [block("claw", 367 + 325j, 455 + 392j, 8)], ()),  # One claw, outlined twice.
+        (["abdomen"], [block("abdomen", 300 + 300j, 50 + 300j, 20)], ("impossible proportions",)),
+        (["abdomen"], [block("abdomen", 300 + 300j, 275 + 300j, 10)], ("impossible proportions",)),
+        (["left"], [block("claw", 365 + 276j, 461 + 204j, 35)], ("impossible proportions",)),
+    ],
+)
+def test_an_impossible_animal_gets_a_doubt(without, added, doubts):
+    (body,) = bodies([*animal(without=without), *added])
+    assert body.doubts == doubts
+
+
 def test_names():
     assert list(part_roles(["头胸部", "腹部", "螯足", "步足", "尺"]).values()) == [
         "cephalothorax",

@@ -45,23 +45,25 @@ def streamed(model: Path, seeds: Sequence[int], animals: int) -> Iterator[tuple[
             yield truth, [json.loads(line) for line in out.read_text().splitlines()]
 
 
+def reports_by_animal(truth: Sequence[Any], lines: Iterable[Any]) -> dict[int | None, list[Any]]:
+    """The `animal` lines, by the index of the true animal nearest to each. Those near none are under None."""
+    middles = np.array([np.mean([each["head"], each["tail"]], axis=0) for each in truth])
+    reports = defaultdict(list)
+    for line in lines:
+        if line["event"] == "animal":
+            shift = (line["frame"] * SPEED, 0)
+            distances = np.linalg.norm(middles - np.reshape(line["box"], (2, 2)).mean(axis=0) - shift, axis=1)
+            nearest = int(distances.argmin())
+            reports[nearest if distances[nearest] < 0.4 * truth[nearest]["length"] else None].append(line)
+    return reports
+
+
 def count(runs: Iterable[tuple[list[Any], list[Any]]]) -> None:
-    """A report is of the true animal nearest to it."""
     tally: Counter[str] = Counter()
     errors = defaultdict(list)
     for truth, lines in runs:
-        middles = np.array([np.mean([each["head"], each["tail"]], axis=0) for each in truth])
-        reports = defaultdict(list)
-        for line in lines:
-            tally["fragments"] += line["event"] == "fragment"
-            if line["event"] == "animal":
-                shift = (line["frame"] * SPEED, 0)
-                distances = np.linalg.norm(middles - np.reshape(line["box"], (2, 2)).mean(axis=0) - shift, axis=1)
-                nearest = int(distances.argmin())
-                if distances[nearest] < 0.4 * truth[nearest]["length"]:
-                    reports[nearest].append(line)
-                else:
-                    tally["spurious"] += 1
+        reports = reports_by_animal(truth, lines)
+        tally.update(fragments=sum(line["event"] == "fragment" for line in lines), spurious=len(reports[None]))
         for index, animal in enumerate(truth):
             times = ("missed", "once", "more than once")[min(len(reports[index]), 2)]
             tally.update(["animals", times, *(["touching", f"touching, {times}"] if animal["touching"] else [])])
