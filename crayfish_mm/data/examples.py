@@ -86,8 +86,10 @@ class AugmentedImages:
             # Greyed out, or the unlabelled objects in a crowd would be taught as background.
             pixels = pixels.copy()
             pixels[_covered(record, frame, crowd=True) & ~_covered(record, frame, crowd=False)] = GREY
+        # Transforms turn and scale about the canvas's centre. A picture that none of them moves lies in the top-left
+        # corner, as it does in a prediction: a network that has seen it in only one place may fail in any other.
         centred = shift((size - frame.resized_width) // 2, (size - frame.resized_height) // 2)
-        return Layer(pixels, frame, record.instances, centred)
+        return Layer(pixels, frame, record.instances, centred if self.geometry else shift(0, 0))
 
 
 def _covered(record: Record, frame: Frame, crowd: bool) -> np.ndarray:

@@ -27,6 +27,7 @@ GEOMETRY = [
     dict(type="RandomAffine", scale=0.4, degrees=180, translate=0.2),
     dict(type="RandomFlip", horizontal=0.5, vertical=0.5),
 ]
+STILL = [dict(type="RandomFlip", horizontal=0)]
 
 
 @pytest.fixture(scope="module")
@@ -60,8 +61,16 @@ def test_masks_and_boxes_follow_the_pixels(picture, seed, resize):
     assert not ((painted > 0.6) & ~boxed)[8:-8, 8:-8].any()
 
 
-def test_without_augmentation_a_picture_is_centred(picture):
-    _, labels = augmented(picture, [])[0, 0, 0]
+@pytest.mark.parametrize("augment", [[], [dict(type="GaussianBlur", prob=0)]])
+def test_a_picture_that_nothing_moves_lies_where_it_does_in_a_prediction(picture, augment):
+    images = augmented(picture, augment)
+    (pixels, labels), (_, predicted_from) = images[0, 0, 0], images.images[0]
+    assert np.array_equal(pixels[: len(predicted_from)], predicted_from)
+    assert labels.boxes[:2].tolist() == [[10, 10, 70, 60], [85, 10, 150, 55]]
+
+
+def test_transforms_start_from_a_centred_picture(picture):
+    _, labels = augmented(picture, STILL)[0, 0, 0]
     assert labels.boxes[:2].tolist() == [[10, 30, 70, 80], [85, 30, 150, 75]]
     assert labels.mask_windows[0].tolist() == [1, 6, 18, 15]
     assert labels.mask_crops[0].sum() * 16 / 255 == pytest.approx((120 * 100 - 50 * 40) / 4, rel=0.03)
@@ -90,7 +99,7 @@ def test_a_share_of_the_turns_is_square(picture):
 
 
 def test_crowds_are_greyed_out_and_not_learnt(picture):
-    pixels, labels = augmented(picture, [], crowd=True)[0, 0, 0]
+    pixels, labels = augmented(picture, STILL, crowd=True)[0, 0, 0]
     assert len(labels.boxes) == 0
     assert pixels[35, 15].tolist() == [114] * 3
 
@@ -99,7 +108,7 @@ def test_an_image_depends_only_on_its_key_and_mosaic_stops(picture):
     images = augmented(picture, [dict(type="Mosaic", prob=1.0, off_last=0.2)])
     assert (images[3, 1, 0][0] == images[3, 1, 0][0]).all()
     assert (images[3, 1, 0][0] != images[4, 1, 0][0]).any()
-    plain = augmented(picture, [])[0, 0, 0][0]
+    plain = augmented(picture, STILL)[0, 0, 0][0]
     assert [(images[epoch, 0, 0][0] == plain).all() for epoch in (7, 8, 9)] == [False, True, True]
 
 
