@@ -1,11 +1,12 @@
-"""Whether the picture itself shows a claw where the model outlined none.
+"""Evidence that a claw is not there: bare ground in every place where its arm could lie.
 
 Colours are learnt afresh around each animal, from its own outlined parts and from the ground beside it, so nothing is
-assumed about shells, trays or light. Places are in lengths of the cephalothorax, from the middle of the cut line, with
-the head towards +x and the side in question towards +y.
+assumed about shells, trays or light. The work is done on a small grid that turns and scales with the animal. Places on
+it are in lengths of the cephalothorax, from the middle of the cut line, with the head towards +x and the side in
+question towards +y.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -14,23 +15,31 @@ from numpy.typing import NDArray
 
 from crayfish_mm.runtime.grouping import Group
 from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.parts import Part, Points
+from crayfish_mm.runtime.parts import Part, Points, fill
 from crayfish_mm.runtime.preprocess import Frame
 
 _CELLS = 40  # Per length of the cephalothorax.
 _CORNER, _SHAPE = -1.2 - 1.7j, (round(3.4 * _CELLS), round(3.6 * _CELLS))
 _PLACES = _CORNER + (np.arange(_SHAPE[1]) + 1j * np.arange(_SHAPE[0])[:, None]) / _CELLS
-_FROM_SHOULDER = _PLACES - (0.65 + 0.15j)
-# Wherever a claw is held, from beside the head to straight out, its arm crosses this sector.
-_REACH = (np.abs(_FROM_SHOULDER) < 1.0) & (np.abs(np.angle(_FROM_SHOULDER) - 0.7) < 0.9)
+# The ground's colours are not learnt here, where the claw itself or something that hides it may lie.
+_CLAWS_QUARTER = (_PLACES.real > -0.2) & (_PLACES.imag > -0.4)
+
+# Each row of `_ARMS` holds the cells of one way that the arm could lie, from beside the head to straight out.
+_SHOULDERS = np.linspace(0.5, 0.74, 4) + 0.18j
+_STRIP = (np.linspace(0.12, 0.5, 16)[:, None] + 1j * np.linspace(-0.04, 0.04, 5)).ravel()
+_STRIPS = _SHOULDERS[:, None, None] + np.exp(1j * np.linspace(0.2, 1.5, 14))[:, None] * _STRIP
+_ARMS = ((_STRIPS - _CORNER) * _CELLS).reshape(-1, len(_STRIP)).round()
+_ARM_CELLS = _ARMS.imag.astype(int), _ARMS.real.astype(int)
+
+# An arm fills its strip, while antennae and the legs of neighbours only cross it.
+_MOST_FILLED = 0.6
+_LARGEST_LEG = 0.08  # An area. A larger "leg" may be the claw.
+_LEAST_RECOGNISED = 0.7  # The share of the shell that its colours must tell from the ground.
 
 _LEVELS = 16  # Of each of red, green and blue.
-_ANY_COLOUR = 0.1  # The chance that what hides or is the claw has none of the shell's colours.
+_RARE = 2e-4  # A colour that is rarer than this on the ground is something else, even if it is not the shell's.
 _ODDS = 2.0
-_THICKER_THAN_A_LEG = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
 _MARGIN = np.ones((3, 3), np.uint8)
-_LEAST_CLAW = 0.02  # An area. A whole claw has about 0.2.
-_LEAST_RECOGNISED = 0.6
 
 
 @dataclass(frozen=True)
@@ -40,57 +49,62 @@ class Picture:
     pixels: Pixels
     frame: Frame
 
-    def shows_ground(self, group: Group, side: str, outlined: Sequence[Part]) -> bool | None:
-        """Whether there is only ground where that claw would be, apart from the `outlined` parts and thin things.
-
-        None if the animal is so like the ground that a claw would not stand out.
-        """
-        along = group.heading * group.size
-        across = along * (-1j if side == "left" else 1j)
-
-        def cells(points: Points) -> NDArray[np.int32]:
-            places = (
-                ((points - group.cut) / along).real + 1j * ((points - group.cut) / across).real - _CORNER
-            ) * _CELLS
-            return np.c_[places.real, places.imag].round().astype(np.int32)
-
-        def filled(parts: Sequence[Part]) -> NDArray[np.uint8]:
-            mask = np.zeros(_SHAPE, np.uint8)
-            for ring in (ring for part in parts for ring in part.rings):
-                cv2.fillPoly(mask, [cells(ring)], (1,))
-            return mask
-
-        colours, in_picture = self._colours(group.cut + along * _PLACES.real + across * _PLACES.imag)
-        shell = in_picture & (cv2.erode(filled([*group.trunk, *group.claws.values()]), _MARGIN) > 0)
-        free = in_picture & (cv2.dilate(filled(outlined), _MARGIN) == 0)
-        ground = free & ~_REACH
-        if not shell.any() or not ground.any():
-            return None
-        on_shell = (1 - _ANY_COLOUR) * _chances(colours[shell]) + _ANY_COLOUR / _LEVELS**3
-        not_ground = (on_shell > _ODDS * _chances(colours[ground]))[colours]
-        thick = cv2.morphologyEx((not_ground & free).view(np.uint8), cv2.MORPH_OPEN, _THICKER_THAN_A_LEG)
-        if np.count_nonzero(thick[_REACH]) >= _LEAST_CLAW * _CELLS**2:
-            return False
-        return True if not_ground[shell].mean() >= _LEAST_RECOGNISED else None
-
-    def _colours(self, points: Points) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
-        """The number of the colour at each of the original's `points`, and whether the point is in the picture."""
+    def colours_at(self, points: Points) -> NDArray[np.intp]:
+        """A number for the colour at each of a grid of points of the original."""
         frame = self.frame
-        in_picture = (
-            (points.real >= 0) & (points.real < frame.width) & (points.imag >= 0) & (points.imag < frame.height)
-        )
-        x, y = points.real * frame.scale[0] - 0.5, points.imag * frame.scale[1] - 0.5
-        picture = self.pixels[: frame.resized_height, : frame.resized_width]
-        rgb = cv2.remap(
-            picture, np.dstack([x, y]).astype(np.float32), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
-        )
-        return np.ravel_multi_index(tuple(np.moveaxis(rgb // (256 // _LEVELS), 2, 0)), (_LEVELS,) * 3), in_picture
+        places = (np.dstack([points.real, points.imag]) * frame.scale - 0.5).astype(np.float32)
+        unpadded = self.pixels[: frame.resized_height, : frame.resized_width]
+        rgb = cv2.remap(unpadded, places[..., 0], places[..., 1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return (rgb // (256 // _LEVELS)).astype(np.intp) @ [_LEVELS**2, _LEVELS, 1]
 
 
-def _chances(colours: NDArray[np.intp]) -> NDArray[np.floating]:
+def place_is_bare(
+    group: Group,
+    side: str,
+    covers: Sequence[Part],
+    outlined: Sequence[Part],
+    size: tuple[int, int],
+    picture: Picture | None,
+) -> bool:
+    """Whether the arm on that side could lie nowhere without being noticed.
+
+    Args:
+        covers: The trunks and claws that are not this animal's, which could hide the claw or be it.
+        outlined: All parts nearby, whose colours are not the ground's.
+        size: The original's width and height.
+        picture: Without it, the outlines are taken to be all that there is to see.
+    """
+    along = group.heading * group.size
+    across = along * (-1j if side == "left" else 1j)
+
+    def cells_of(parts: Iterable[Part]) -> NDArray[np.uint8]:
+        rings = (ring - group.cut for part in parts for ring in part.rings)
+        return fill((((r / along).real + 1j * (r / across).real - _CORNER) * _CELLS for r in rings), _SHAPE)
+
+    points = group.cut + along * _PLACES.real + across * _PLACES.imag
+    in_picture = (points.real >= 0) & (points.real < size[0]) & (points.imag >= 0) & (points.imag < size[1])
+    hidden = ~in_picture | (cells_of(covers) > 0)
+    if picture:
+        shell = in_picture & (cv2.erode(cells_of([*group.trunk, *group.claws.values()]), _MARGIN) > 0)
+        ground = in_picture & (cv2.dilate(cells_of(outlined), _MARGIN) == 0) & ~_CLAWS_QUARTER
+        if shell.any() and ground.any():
+            colours = picture.colours_at(points)
+            on_ground = _shares(colours[ground])
+            not_ground = ((_shares(colours[shell]) > _ODDS * on_ground) | (on_ground < _RARE))[colours]
+            if (recognised := not_ground[shell].mean()) >= _LEAST_RECOGNISED:
+                legs = cells_of(leg for leg in group.legs if leg.area < _LARGEST_LEG * group.size**2) > 0
+                filled = (hidden | (not_ground & ~legs))[_ARM_CELLS].mean(axis=1)
+                return bool(filled.max() < _MOST_FILLED * recognised)
+        # A claw would not stand out here. The model's silence counts only if it did find the other claw.
+        if not group.claws:
+            return False
+    return not hidden[_ARM_CELLS].any()
+
+
+def _shares(colours: NDArray[np.intp]) -> NDArray[np.floating]:
     """How common each colour is among these. Neighbouring colours share their counts, since light varies."""
-    counts = np.bincount(colours, minlength=_LEVELS**3).reshape((_LEVELS,) * 3) / len(colours)
+    shares = np.bincount(colours, minlength=_LEVELS**3).reshape((_LEVELS,) * 3) / len(colours)
     blur = np.eye(_LEVELS) * 0.6 + (np.eye(_LEVELS, k=1) + np.eye(_LEVELS, k=-1)) * 0.2
     for _ in range(3):  # Each product blurs the first axis, and moves it to the end.
-        counts = np.tensordot(counts, blur, (0, 0))
-    return counts.ravel()
+        shares = np.tensordot(shares, blur, (0, 0))
+    return shares.ravel()

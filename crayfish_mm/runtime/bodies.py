@@ -8,18 +8,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.absence import Picture
-from crayfish_mm.runtime.grouping import Group, group_parts
+from crayfish_mm.runtime.absence import Picture, place_is_bare
+from crayfish_mm.runtime.grouping import SIDES, WALKING_LEGS, Group, fits_as_claw, group_parts
 from crayfish_mm.runtime.parts import Part, Points, unit
 from crayfish_mm.runtime.sexing import Box
 from crayfish_mm.runtime.shapes import Piece
 
 Point: TypeAlias = tuple[float, float]
 
-SIDES = ("left", "right")
 _EDGE = 0.006  # What comes within this share of the picture's long side of its border may go on beyond it.
 _WIDEST_SEAM = 0.08  # In lengths of the cephalothorax.
-_WALKING_LEGS = 8
 # What a whole animal can have, as multiples of its cephalothorax's measure. A tail may be tucked under.
 _ABDOMEN_LENGTH, _ABDOMEN_AREA = (0.35, 2.0), (0.2, 2.5)
 _LONGEST_CLAW, _LARGEST_CLAW = 2.5, 1.5
@@ -141,6 +139,7 @@ def find_bodies(
     counted = [part for part in parts if scores[part.index] >= lowest]
     groups = group_parts(*([part for part in counted if roles[part.index] == kind] for kind in kinds))
     centres, lengths = np.array([part.centre for part in parts]), np.array([part.length for part in parts])
+    given = {claw.index for group in groups for claw in group.claws.values()}
     bodies = []
     for group in groups:
         own = sorted(part.index for part in (*group.trunk, *group.claws.values(), *group.legs))
@@ -152,7 +151,7 @@ def find_bodies(
             "cut line hidden": group.gap > _WIDEST_SEAM * group.size,
             "at the edge": at_edge(box, width, height),
             # Without a class of their own, the limbs that bear the claws may be labelled as legs.
-            "too many legs": len(group.legs) > _WALKING_LEGS + (0 if knows_claws else 2),
+            "too many legs": len(group.legs) > WALKING_LEGS + (0 if knows_claws else 2),
             "too many claws": bool(group.spare_claws),
             "impossible proportions": _misshapen(group),
             "parts left out": not complete,
@@ -170,15 +169,16 @@ def find_bodies(
         if group.thorax and group.abdomen:
             body = _measured(body, group, group.thorax, group.abdomen)
         claws = {side: _claw(claw, group, side, width, height) for side, claw in group.claws.items()}
-        if len(claws) < 2 and knows_claws and not body.doubts and body.score >= threshold:
+        # Stray legs say nothing against a missing claw.
+        if len(claws) < 2 and knows_claws and body.score >= threshold and {*body.doubts} <= {"too many legs"}:
             near = [parts[i] for i in np.flatnonzero(np.abs(centres - group.cut) < lengths + 3 * group.size)]
-            others = [part for part in near if part.index not in own and roles[part.index] != "leg"]
-            outlined = [part for part in near if scores[part.index] >= threshold]
-            for side in SIDES:
-                if side not in claws and _in_plain_view(group, side, others, width, height):
-                    bare = picture.shows_ground(group, side, outlined) if picture else True
-                    # Where colours cannot tell, the model's silence counts only if it did find the other claw.
-                    claws[side] = Claw("missing" if bare or (bare is None and group.claws) else "unknown")
+            covers = [part for part in near if part.index not in own and roles[part.index] != "leg"]
+            loose = [part for part in covers if roles[part.index] == "claw" and part.index not in given]
+            for side in {*SIDES} - claws.keys():
+                if not fits_as_claw(loose, group, side) and place_is_bare(
+                    group, side, covers, near, (width, height), picture
+                ):
+                    claws[side] = Claw("missing")
         bodies.append(replace(body, left_claw=claws.get("left", Claw()), right_claw=claws.get("right", Claw())))
     return sorted(bodies, key=lambda body: -body.score)
 
@@ -220,14 +220,6 @@ def _misshapen(group: Group) -> bool:
         and _ABDOMEN_AREA[0] < group.abdomen.area / area < _ABDOMEN_AREA[1]
         and all(c.length / length < _LONGEST_CLAW and c.area / area < _LARGEST_CLAW for c in group.claws.values())
     )
-
-
-def _in_plain_view(group: Group, side: str, others: Sequence[Part], width: int, height: int) -> bool:
-    """Whether the place of that arm is in the picture, and clear of the trunks and claws that are not this animal's."""
-    shoulder, size = group.shoulder(side), group.size
-    arm = shoulder + unit(shoulder - group.cut - group.heading * 0.35 * size) * size * np.array([0, 0.3, 0.6])
-    covered = any(np.abs(part.points[:, None] - arm).min() < 0.2 * size for part in others)
-    return not covered and not at_edge(_box(arm), width, height)
 
 
 def _claw(claw: Part, group: Group, side: str, width: int, height: int) -> Claw:

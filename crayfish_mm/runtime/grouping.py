@@ -17,9 +17,12 @@ from crayfish_mm.runtime.parts import Part, Points, unit
 
 _PAIR_LIMIT, _PAIR_MARGIN = 7.0, 1.0
 _LIMB_LIMIT, _LIMB_MARGIN = 5.5, 0.5
-_SPARE_LIMIT = 3.0
-_SAME_PART = 0.6
+_CLOSE_FIT = 3.0
+_SAME_PART, _SAME_LIMB = 0.6, 0.4
 _FARTHEST_LIMB = 4.2  # In lengths of the cephalothorax. Beyond it, every cost is over its limit.
+
+SIDES = ("left", "right")
+WALKING_LEGS = 8
 
 Span = tuple[float, float]
 
@@ -85,8 +88,8 @@ class Group:
 def group_parts(
     thoraxes: Sequence[Part], abdomens: Sequence[Part], claws: Sequence[Part], legs: Sequence[Part]
 ) -> list[Group]:
-    """A group for each pair and for each half without a partner. Limbs that fit none are left out."""
-    claw_ends, leg_ends = (np.array([limb.ends for limb in limbs], complex).reshape(-1, 2) for limbs in (claws, legs))
+    """A group for each pair and for each half without a partner. Limbs, given best first, may fit none."""
+    claw_ends, leg_ends = _ends(claws), _ends(legs)
     groups = [
         _facing(group.thorax, claw_ends, leg_ends) if group.thorax and not group.abdomen else group
         for group in _pair_up(thoraxes, abdomens)
@@ -96,7 +99,20 @@ def group_parts(
         for leg, costs in zip(legs, _limb_costs(leg_ends, hosts, _LEG).min(axis=2), strict=True):
             if (owner := _owner(leg, costs, hosts)) is not None:
                 hosts[owner].legs.append(leg)
+        for host in hosts:
+            if len(host.legs) > WALKING_LEGS:  # Where legs cross, a model may outline one twice, or a piece of two.
+                better = {leg.index: [other for other in legs if other.index < leg.index] for leg in host.legs}
+                host.legs = [leg for leg in host.legs if leg.share_under(better[leg.index]) < _SAME_LIMB]
     return groups
+
+
+def fits_as_claw(claws: Sequence[Part], group: Group, side: str) -> bool:
+    """Whether one of these lies just as that claw of the animal would."""
+    return bool((_limb_costs(_ends(claws), [group], _CLAW)[:, 0, SIDES.index(side)] < _CLOSE_FIT).any())
+
+
+def _ends(limbs: Sequence[Part]) -> Points:
+    return np.array([limb.ends for limb in limbs], complex).reshape(-1, 2)
 
 
 def _facing(thorax: Part, claw_ends: Points, leg_ends: Points) -> Group:
@@ -161,11 +177,11 @@ def _give_claws(claws: Sequence[Part], hosts: Sequence[Group], fits: NDArray[np.
             heapq.heappush(queue, (best, index))
         elif (owner := _owner(claw, costs[index].min(axis=1), hosts)) is not None:
             side = int(costs[index, owner].argmin())
-            hosts[owner].claws[("left", "right")[side]] = claw
+            hosts[owner].claws[SIDES[side]] = claw
             costs[:, owner, side] = math.inf
-        elif best >= _LIMB_LIMIT and fits[index].min() < _SPARE_LIMIT:
+        elif best >= _LIMB_LIMIT and fits[index].min() < _CLOSE_FIT:
             host = hosts[int(fits[index].min(axis=1).argmin())]
-            if claw.share_within([*host.claws.values(), *host.spare_claws]) < _SAME_PART:
+            if claw.share_under([c for each in hosts for c in each.claws.values()]) < _SAME_LIMB:
                 host.spare_claws.append(claw)
 
 

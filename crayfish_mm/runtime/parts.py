@@ -27,6 +27,7 @@ _USUAL_NAMES = {
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split(",")}
 _SAMPLES = np.arange(96) / 96
+_GRID = 128
 
 
 def part_roles(classes: Iterable[str]) -> dict[str, str]:
@@ -85,10 +86,24 @@ class Part:
 
     def share_within(self, others: Sequence["Part"]) -> float:
         """How much of it the others' convex hulls cover between them, from 0 to 1."""
-        others = [part for part in others if abs(part.centre - self.centre) < part.length + self.length]
+        others = self._near(others)
         hulls = [cv2.convexHull(part.points.astype(np.complex64)[:, None].view(np.float32)) for part in (self, *others)]
         shared = sum(cv2.intersectConvexConvex(hulls[0], hull)[0] for hull in hulls[1:])
         return min(shared / max(cv2.contourArea(hulls[0]), 1), 1)
+
+    def share_under(self, others: Sequence["Part"]) -> float:
+        """As `share_within`, but by their outlines. The hulls of bent limbs overlap where the limbs do not."""
+        step = 2 * self.length / _GRID
+        own, theirs = (
+            fill(
+                ((ring - self.centre) / step + _GRID * (0.5 + 0.5j) for p in parts for ring in p.rings), (_GRID, _GRID)
+            )
+            for parts in ([self], self._near(others))
+        )
+        return np.count_nonzero(own & theirs) / max(np.count_nonzero(own), 1)
+
+    def _near(self, others: Sequence["Part"]) -> list["Part"]:
+        return [part for part in others if abs(part.centre - self.centre) < part.length + self.length]
 
     def askew(self, direction: complex) -> float:
         """Radians between its axis and `direction`, discounted for a part too round to have an axis."""
@@ -97,6 +112,14 @@ class Part:
 
 def unit(vector: complex) -> complex:
     return vector / abs(vector) if vector else 1
+
+
+def fill(rings: Iterable[Points], shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """A grid of that height and width, with 1 inside the rings."""
+    grid = np.zeros(shape, np.uint8)
+    for ring in rings:
+        cv2.fillPoly(grid, [np.c_[ring.real, ring.imag].round().astype(np.int32)], (1,))
+    return grid
 
 
 def _evenly(rings: Sequence[Points]) -> Points:
