@@ -1,6 +1,7 @@
 """Pictures with more than 8 bits a value: reading all of their bits, and finding the value that stands for white."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import cv2
@@ -76,7 +77,8 @@ def decode_tiff(content: bytes, tags: Mapping[int, Any]) -> tuple[Image.Image, b
     usual = channels == 1 or (channels in (3, 4) and tags.get(_TAG.PhotometricInterpretation) == _RGB)
     if not usual or kind not in (("u16",) if in_planes else _OPENCV_TYPES):
         raise ValueError(
-            f"a TIFF with {channels} channels of {kind[1:]}-bit values cannot be read; save it as 16-bit grey or RGB"
+            f"this kind of TIFF cannot be read ({channels} channels of {kind[1:]}-bit values); "
+            "save it uncompressed, as grey or RGB with 8 or 16 bits"
         )
     values = _planar_values(content, channels) if in_planes else _opencv_values(content)
     return _as_shown(to_8_bits(values), tags), not in_planes
@@ -93,7 +95,9 @@ def _as_shown(image: Image.Image, tags: Mapping[int, Any]) -> Image.Image:
 
 
 def _opencv_values(content: bytes) -> NDArray[Any]:
-    values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    values = None
+    with suppress(cv2.error):
+        values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise ValueError("its pixels are damaged, or compressed in an unknown way")
     return values if values.ndim == 2 else values[..., [2, 1, 0, 3][: values.shape[2]]]

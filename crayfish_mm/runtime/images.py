@@ -4,11 +4,11 @@ import io
 import os
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pi_heif
@@ -77,7 +77,7 @@ def read_image(source: ImageSource, long_side: int | None = None) -> Photo:
 
 @contextmanager
 def open_image(source: ImageSource) -> Iterator[Image.Image]:
-    """The first frame, seldom decoded yet. A failure to decode it within the block is an `ImageError` too."""
+    """The first frame. Most are decoded only when used; a failure within the block is an `ImageError` too."""
     try:
         if (len(source) if isinstance(source, bytes) else source.stat().st_size) > MAX_FILE_BYTES:
             raise ValueError(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -97,9 +97,11 @@ def _opened(file: IO[bytes]) -> Image.Image:
     try:
         image = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
-        if ExifTags.Base.ImageLength not in (tags := _tiff_tags(file)):
+        tags = _tiff_tags(file)
+        width, height = tags.get(ExifTags.Base.ImageWidth), tags.get(ExifTags.Base.ImageLength)
+        if not (isinstance(width, int) and isinstance(height, int)):
             raise
-        _check_size(tags.get(ExifTags.Base.ImageWidth, 0), tags[ExifTags.Base.ImageLength])
+        _check_size(width, height)
         return _decoded_in_full(file, tags, is_tiff=True)
     _check_size(*image.size)
     return _decoded_in_full(file, image.getexif(), image.format == "TIFF") if has_16_bit_colour(image) else image
@@ -110,20 +112,21 @@ def _check_size(width: int, height: int) -> None:
         raise ValueError(f"{width}x{height} is {_TOO_MANY}")
 
 
-def _tiff_tags(file: IO[bytes]) -> Image.Exif:
-    """Empty for any other file."""
+def _tiff_tags(file: IO[bytes]) -> Mapping[int, Any]:
+    """Empty for a damaged TIFF, and for any other file."""
     tags = Image.Exif()
     file.seek(0)
-    with suppress(SyntaxError, struct.error):
+    with suppress(SyntaxError, KeyError, struct.error):
         tags.load_from_fp(file)
-    return tags
+        return dict(tags)
+    return {}
 
 
-def _decoded_in_full(file: IO[bytes], tags: Image.Exif, is_tiff: bool) -> Image.Image:
+def _decoded_in_full(file: IO[bytes], tags: Mapping[int, Any], is_tiff: bool) -> Image.Image:
     """An 8-bit image that lies as it is stored, and carries the file's orientation."""
     orientation = tags.get(ExifTags.Base.Orientation)
     file.seek(0)
-    image, upright = decode_tiff(file.read(), dict(tags)) if is_tiff else (decode_png(file.read()), False)
+    image, upright = decode_tiff(file.read(), tags) if is_tiff else (decode_png(file.read()), False)
     if orientation in _TURNS:
         image = image.transpose(_TURNS[_UNDONE_BY.get(orientation, orientation)]) if upright else image
         image.getexif()[ExifTags.Base.Orientation] = orientation

@@ -152,9 +152,10 @@ def test_the_caches_do_not_serve_what_an_older_decoder_made(tmp_path, monkeypatc
         (tiff(np.zeros((4, 4, 5), "u2"), photometric=1), "5 channels"),
         (tiff(stored(COLOUR, 1, "f4"), width=20_000_000), "limit of 250,000,000 pixels"),
         (WRITERS["png"](stored(COLOUR, 4095))[:-200], "truncated"),
+        (tiff(stored(COLOUR, 1, "f4"), width=2_000_000), "damaged"),
         (b"II*", "not a readable image"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_cannot_be_read_is_named(content, message):
     with pytest.raises(CrayfishError, match=message):
