@@ -4,7 +4,7 @@ data = dict(
     batch_size=8,
     augment=[
         dict(type="Mosaic", prob=0.5, off_last=0.2),
-        dict(type="HideGonads", prob=0.25, glare=0.6),
+        dict(type="HideGonads", prob=0.35, glare=0.75),
         dict(type="RandomAffine", scale=0.3, degrees=180, translate=0.1),
         dict(type="RandomFlip", horizontal=0.5, vertical=0.5),
         dict(type="RandomHSV", hue=0.015, saturation=0.5, value=0.3),
