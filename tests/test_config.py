@@ -45,7 +45,9 @@ def test_a_saved_config_loads_the_same(tmp_path):
 )
 def test_mistakes_are_named(changes, message):
     with pytest.raises(CrayfishError, match=message):
-        build_detector(Settings.of(load_config(DHBC, changes)).model, 4)
+        settings = Settings.of(load_config(DHBC, changes))
+        settings.custom_imports.load()
+        build_detector(settings.model, 4)
 
 
 def test_a_users_own_component(tmp_path, monkeypatch):
