@@ -1,6 +1,7 @@
 """Reading MMEngine configs, and checking their sections against typed schemas."""
 
 import ast
+import os
 import pprint
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,8 +9,15 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from crayfish_mm.errors import CrayfishError, suggest
-from crayfish_mm.runtime.files import replacing
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.files import PathLike, replacing
+
+_ARGUMENT_KEYS = {
+    "data": "data.root",
+    "epochs": "schedule.epochs",
+    "img_size": "data.img_size",
+    "batch_size": "data.batch_size",
+}
 
 
 class Section(BaseModel):
@@ -47,7 +55,7 @@ def shipped_configs() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def find_config(path: str | Path) -> Path:
+def find_config(path: PathLike) -> Path:
     """`path` itself or, for a `configs/...` path that is not here, the shipped file."""
     path, root = Path(path), shipped_configs()
     shipped = {f"configs/{file.relative_to(root).as_posix()}": file for file in root.glob("[!_]*/*.py")}
@@ -58,7 +66,7 @@ def find_config(path: str | Path) -> Path:
     raise CrayfishError(f"{path}: no such config. {suggest(path.as_posix(), shipped)}")
 
 
-def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def load_config(path: PathLike, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A config as plain values, with `_base_` resolved and dotted `overrides` applied.
 
     Top-level names that start with an underscore are the file's own variables and are left out. `custom_imports`
@@ -78,6 +86,16 @@ def load_config(path: str | Path, overrides: Mapping[str, Any] | None = None) ->
         if folder := next(folders, None):
             values["custom_imports"] = {"folder": str(folder), **custom}
     return values
+
+
+def with_arguments(cfg_options: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:
+    """`cfg_options`, and the config keys that a command's or a function's short arguments stand for.
+
+    An argument of None was not given.
+    """
+    given = {_ARGUMENT_KEYS.get(name, name): value for name, value in arguments.items() if value is not None}
+    values = {**(cfg_options or {}), **given}
+    return {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in values.items()}
 
 
 def override(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import mmengine
 from mmengine.registry import DefaultScope, Registry
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 
 MODELS = Registry("model", parent=mmengine.MODELS, scope="crayfish_mm", locations=["crayfish_mm.models"])
 TRANSFORMS = Registry(

@@ -13,8 +13,8 @@ import av
 import numpy as np
 import onnx
 
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.exported import CARD_KEY
+from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.runtime.backends.base import CARD_KEY
 from crayfish_mm.runtime.video import VideoWriter
 
 PASSWORD = "s3cr3t"

@@ -1,7 +1,7 @@
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config, override, save_config
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.settings import Settings
 from tests.toys import DHBC

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config, shipped_configs
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.training.settings import CustomImports
 from tests.toys import DHBC, as_options, quick, write_toys
 

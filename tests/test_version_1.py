@@ -23,7 +23,7 @@ from crayfish_mm import Predictor
 from crayfish_mm.cli import main
 from crayfish_mm.config import load_config
 from crayfish_mm.experiments.sweep.plan import plan
-from crayfish_mm.experiments.train import train
+from crayfish_mm.workflows.train import train
 
 class Stop(Callback):
     def on_train_epoch_start(self, trainer, module):
@@ -33,7 +33,7 @@ class Stop(Callback):
 first, second = plan("sweep.py", {}, None).runs
 assert main(["train", str(first.folder / "config.py")]) == 0
 try:
-    train(load_config(second.folder / "config.py"), "", callbacks=[Stop()])
+    train(load_config(second.folder / "config.py"), callbacks=[Stop()])
 except InterruptedError:
     pass
 best = str(first.folder / "best.ckpt")

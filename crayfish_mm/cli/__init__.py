@@ -14,7 +14,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from crayfish_mm import __version__
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 
 # Each module has `add_to(commands)`, which adds its parser with a default `run(args)`. `run` prints for people, and
 # returns the document that `--json` prints instead.

@@ -23,8 +23,8 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.inference.bench import bench
     from crayfish_mm.inference.predictor import Predictor
+    from crayfish_mm.workflows.bench import bench
 
     predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision, args.threads)
     report = bench(predictor, args.source, args.runs, args.masks)

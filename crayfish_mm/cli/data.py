@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 if TYPE_CHECKING:
     from crayfish_mm.data.formats import ReadOptions

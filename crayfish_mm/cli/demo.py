@@ -15,10 +15,10 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
-    from crayfish_mm.config import load_config, shipped_configs
+    from crayfish_mm.config import shipped_configs
 
     print("Training dhbc_fast from scratch on synthetic crayfish. This takes about two minutes on a CPU.", flush=True)
-    config = load_config(shipped_configs() / "dhbc" / "dhbc_fast_demo.py", {"work_dir": args.work_dir})
-    metrics = train_and_print(config, "demo", resume=args.work_dir is not None)
+    config = shipped_configs() / "dhbc" / "dhbc_fast_demo.py"
+    metrics = train_and_print(config, name="demo", work_dir=args.work_dir, resume=args.work_dir is not None)
     print("\nThese scores are for drawn crayfish. For your own: crayfish train configs/dhbc/dhbc_fast.py --data FOLDER")
     return metrics

@@ -4,8 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_json
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.cli.options import add_json, given
 
 _NOTABLE_DROP = 0.01
 
@@ -26,16 +25,11 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.runtime.exported import FORMATS
-
-    if args.format and FORMATS.get(args.out.suffix.lower()) != args.format:
-        suffix = next(suffix for suffix, name in FORMATS.items() if name == args.format)
-        raise CrayfishError(f"for --format {args.format}, --out must end in {suffix}, not be {args.out}")
-
-    from crayfish_mm.experiments.exporting import export
     from crayfish_mm.export.parity import words
+    from crayfish_mm.workflows.export import export_model
 
-    report = export(args.checkpoint, args.out, args.int8, args.img_size, args.data, args.max_drop)
+    options = given(args, "format", "int8", "img_size", "data", "max_drop")
+    report = export_model(args.checkpoint, args.out, **options).report
     print(f"In float, on non-square {report['parity']['images']} images, {words(report['parity'])}")
     if int8 := report["int8"]:
         print(f"INT8, calibrated on {int8['calibration_images']} images and scored on {int8['val_images']} others:")

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_cfg_options, add_json, overrides
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.cli.options import add_cfg_options, add_json
+from crayfish_mm.common.errors import CrayfishError
 
 
 def add_to(commands: Any) -> None:
@@ -19,7 +19,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.runtime.exported import is_export
+    from crayfish_mm.runtime.backends.base import is_export
 
     facts = _stored(args) if is_export(args.source) else _counted(args)
     for name, value in facts.items():
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
 
 def _stored(args: argparse.Namespace) -> dict[str, Any]:
     """What was counted when the model was exported, with the size of its files."""
-    from crayfish_mm.runtime.exported import open_export
+    from crayfish_mm.runtime.backends import open_export
 
     if args.num_classes is not None or args.img_size is not None or args.cfg_options:
         raise CrayfishError("an export's network and size are fixed; to try changes, give its checkpoint or config")
@@ -40,8 +40,8 @@ def _stored(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _counted(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.config import load_config, override
-    from crayfish_mm.experiments.complexity import complexity
+    from crayfish_mm.config import load_config, override, with_arguments
+    from crayfish_mm.models.complexity import complexity
     from crayfish_mm.models.detectors.base import build_detector
     from crayfish_mm.models.heads.box import for_prediction
     from crayfish_mm.training.checkpoints import Checkpoint
@@ -56,7 +56,7 @@ def _counted(args: argparse.Namespace) -> dict[str, Any]:
     classes = classes if args.num_classes is None else args.num_classes
     if not 0 < classes <= 10_000:
         raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
-    settings = Settings.of(override(config, overrides(args, {"img_size": "data.img_size"})))
+    settings = Settings.of(override(config, with_arguments(dict(args.cfg_options), img_size=args.img_size)))
     if args.source.suffix == ".py":
         settings.custom_imports.load()
     detector = build_detector(for_prediction(settings.model), classes)

@@ -2,7 +2,6 @@
 
 import argparse
 import ast
-from collections.abc import Mapping
 from typing import Any
 
 
@@ -32,10 +31,9 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def overrides(args: argparse.Namespace, keys: Mapping[str, str]) -> dict[str, Any]:
-    """`--cfg-options`, and the flags that `keys` maps to config keys."""
-    flags = {key: getattr(args, flag) for flag, key in keys.items() if getattr(args, flag) is not None}
-    return dict(args.cfg_options) | flags
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """These options by name, as keyword arguments for the function that does the command's work."""
+    return {name: getattr(args, name) for name in names}
 
 
 def _key_and_value(text: str) -> tuple[str, Any]:

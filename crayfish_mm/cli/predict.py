@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.cli.options import add_device, add_json, add_threads
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.inference.writers import DEFAULT_FORMATS, FORMATS
 
+_ANIMAL_COUNTS = {"found": "Animals", "doubtful": "in doubt", "missing_claws": "with a claw missing"}
 _LABEL_COUNTS = {
     "labels_written": "Pre-labels: {:,}. None is scored against until you change its shapes or tick its flag `checked`",
     "labels_kept": "{:,} label files may hold a person's work, and are unchanged",
@@ -26,8 +28,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--out", type=Path, metavar="D", help="default: predictions, which keeps earlier results")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
     parser.add_argument("--max-det", type=int, metavar="N", help="the most instances per image (default: all)")
-    formats = ("jsonl", "coco", "labelme", "csv", "overlay")
-    parser.add_argument("--format", nargs="+", action="extend", choices=formats, help="default: jsonl csv overlay")
+    parser.add_argument("--format", nargs="+", action="extend", choices=FORMATS, help="default: jsonl csv overlay")
     parser.add_argument(
         "--views", metavar="REGEX", help="sex each animal from all its images, named by this pattern, such as '(.+)_.'"
     )
@@ -43,24 +44,26 @@ def add_scale(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.inference.batch import predict_sources
     from crayfish_mm.inference.predictor import Predictor
+    from crayfish_mm.workflows.predict import predict_sources
 
-    predictor = Predictor(args.model, args.conf, args.max_det, args.device, args.precision, args.threads)
-    formats = args.format or ("jsonl", "csv", "overlay")
+    predictor = Predictor(
+        args.model, args.conf, args.max_det, args.device, args.precision, args.threads, args.mm_per_pixel
+    )
+    formats = args.format or DEFAULT_FORMATS
     out = args.out or Path("predictions")
-    summary = predict_sources(predictor, args.sources, out, formats, args.views, args.mm_per_pixel, not args.out)
+    summary = predict_sources(predictor, args.sources, out, formats, args.views, keep_earlier=not args.out)
     counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
     print(f"Images: {summary['images']:,}. At score {predictor.conf:g} or more: {counts}\nWritten to {out}")
     if "earlier" in summary:
         print(f"The results that were there are now in {summary['earlier']}")
+    if animals := summary.get("animals"):
+        print("; ".join(f"{words}: {animals[key]:,}" for key, words in _ANIMAL_COUNTS.items() if key in animals))
     if ratio := summary.get("sex_ratio"):
-        print(f"Animals: {ratio['female']:,} female, {ratio['male']:,} male, {ratio['undetermined']:,} undetermined")
+        print(f"Sexes: {ratio['female']:,} female, {ratio['male']:,} male, {ratio['undetermined']:,} undetermined")
         if ratio["interval"]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
-    if animals := summary.get("animals"):
-        print("Animals: {found:,}; in doubt: {doubtful:,}; with a claw missing: {missing_claws:,}".format(**animals))
     for key, sentence in _LABEL_COUNTS.items():
         if summary.get(key):
             print(sentence.format(summary[key]))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from crayfish_mm.cli.options import add_device, add_threads
 from crayfish_mm.cli.predict import add_scale
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 if TYPE_CHECKING:
     from crayfish_mm.runtime.sources import Source
@@ -39,9 +39,9 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from crayfish_mm.animals.scale import checked_scale
     from crayfish_mm.inference.predictor import Predictor
     from crayfish_mm.inference.stream import Event, Stream, check_log, event_log
-    from crayfish_mm.runtime.bodies import checked_scale
     from crayfish_mm.runtime.sources import may_hold_secret, open_source
     from crayfish_mm.runtime.video import VideoWriter, check_new_video
 

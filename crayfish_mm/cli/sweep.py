@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_cfg_options, add_json, overrides
-from crayfish_mm.cli.train import RUN_KEYS, add_run_options
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.cli.options import add_cfg_options, add_json, given
+from crayfish_mm.cli.train import RUN_OPTIONS, add_run_options
+from crayfish_mm.common.errors import CrayfishError
 
 
 def add_to(commands: Any) -> None:
@@ -23,12 +23,14 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
+    from crayfish_mm.config import with_arguments
     from crayfish_mm.experiments.report import report
     from crayfish_mm.experiments.sweep.local import run_here
     from crayfish_mm.experiments.sweep.plan import plan
     from crayfish_mm.experiments.sweep.slurm import submit
 
-    sweep = plan(args.sweep, overrides(args, RUN_KEYS | {"seeds": "seeds", "folds": "folds"}), args.work_dir)
+    changes = with_arguments(dict(args.cfg_options), **given(args, *RUN_OPTIONS, "seeds", "folds"))
+    sweep = plan(args.sweep, changes, args.work_dir)
     waiting = len(sweep.unfinished)
     print(f"{len(sweep.runs)} runs in {sweep.folder}; {len(sweep.runs) - waiting} are finished")
     summary: dict[str, Any] = {"work_dir": str(sweep.folder), "runs": len(sweep.runs), "started": waiting}

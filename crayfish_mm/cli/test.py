@@ -4,9 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_cfg_options, add_device, add_json, overrides
+from crayfish_mm.cli.options import add_cfg_options, add_device, add_json, given
 from crayfish_mm.cli.tables import print_scores
-from crayfish_mm.errors import CrayfishError
 
 
 def add_to(commands: Any) -> None:
@@ -26,15 +25,10 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
-    from crayfish_mm.experiments.scoring import test, test_predictions
+    from crayfish_mm.workflows.evaluate import evaluate
 
-    changes = overrides(args, {"data": "data.root"})
-    if args.model.suffix.lower() == ".json":
-        metrics = test_predictions(args.model, args.config, changes, args.split, args.out, args.conf)
-    elif args.conf is not None:
-        raise CrayfishError("--conf is for a file of predictions; a model is scored at the threshold chosen on val")
-    else:
-        metrics = test(args.model, args.config, changes, args.split, args.out, args.device, args.precision)
+    options = given(args, "data", "split", "config", "out", "conf", "device", "precision")
+    metrics = evaluate(args.model, cfg_options=dict(args.cfg_options), **options)
     print_scores(metrics)
     if metrics.get("threshold_from") == "default":
         print("\nWith no predictions for val, the threshold is a default; set it with --conf. It plays no part in mAP.")

@@ -1,22 +1,13 @@
 """`crayfish train`."""
 
 import argparse
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_cfg_options, add_json, overrides
+from crayfish_mm.cli.options import add_cfg_options, add_json, given
 from crayfish_mm.cli.tables import print_scores
 
-RUN_KEYS = {
-    "data": "data.root",
-    "epochs": "schedule.epochs",
-    "img_size": "data.img_size",
-    "batch_size": "data.batch_size",
-    "devices": "devices",
-    "num_nodes": "num_nodes",
-}
-_KEYS = RUN_KEYS | {"work_dir": "work_dir", "seed": "seed", "load_from": "load_from"}
+RUN_OPTIONS = ("data", "epochs", "img_size", "batch_size", "devices", "num_nodes")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -42,17 +33,15 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
-    from crayfish_mm.config import load_config
+    options = given(args, *RUN_OPTIONS, "work_dir", "seed", "load_from", "resume")
+    return train_and_print(args.config, cfg_options=dict(args.cfg_options), **options)
 
-    return train_and_print(load_config(args.config, overrides(args, _KEYS)), Path(args.config).stem, args.resume)
 
+def train_and_print(config: str | Path, **options: Any) -> dict[str, Any] | None:
+    from crayfish_mm.workflows.train import train
 
-def train_and_print(config: Mapping[str, Any], name: str, resume: bool = False) -> dict[str, Any] | None:
-    from crayfish_mm.experiments.train import train
-
-    metrics = train(config, name, resume)
-    if metrics:
-        print_scores(metrics)
-        folder = Path(metrics["work_dir"])
-        print(f"\nModel:    {folder / 'best.ckpt'} (epoch {metrics['best_epoch']})\nOverlays: {folder / 'overlays'}")
-    return metrics
+    run = train(config, **options)
+    if run.metrics:
+        print_scores(run.metrics)
+        print(f"\nModel:    {run.best} (epoch {run.metrics['best_epoch']})\nOverlays: {run.work_dir / 'overlays'}")
+    return run.metrics or None

@@ -4,21 +4,21 @@ from contextlib import suppress
 
 import numpy as np
 
+from crayfish_mm.common.files import cache_folder, replacing
+from crayfish_mm.common.images import Pixels, read_image
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.thumbnails import pixels_key
-from crayfish_mm.runtime.files import cache_folder, replacing
-from crayfish_mm.runtime.images import Pixels, read_image
-from crayfish_mm.runtime.preprocess import Frame
+from crayfish_mm.detection.resize import ResizePlan
 
 _FOLDER = "resized-1"
 MAX_CACHE_BYTES = 20 << 30
 
 
-def resized_pixels(record: Record, frame: Frame) -> Pixels:
-    path = cache_folder(_FOLDER) / f"{pixels_key(record.source)}-{frame.resized_width}x{frame.resized_height}.npy"
+def resized_pixels(record: Record, plan: ResizePlan) -> Pixels:
+    path = cache_folder(_FOLDER) / f"{pixels_key(record.source)}-{plan.resized_width}x{plan.resized_height}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.load(path)
-    pixels = frame.resize(read_image(record.source, frame.long_side_needed).pixels)
+    pixels = plan.resize(read_image(record.source, plan.long_side_needed).pixels)
     # A full or read-only cache only costs time.
     with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:
         np.save(file, pixels)

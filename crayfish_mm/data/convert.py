@@ -9,16 +9,16 @@ from pathlib import Path, PurePosixPath
 import yaml
 from PIL import Image
 
-from crayfish_mm.data.formats.coco import coco_document
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.files import write_json
+from crayfish_mm.common.images import from_pil, open_image, orientation_of
+from crayfish_mm.common.staging import new_folder
+from crayfish_mm.data.formats.coco_writer import coco_document
 from crayfish_mm.data.formats.folder import split_named
 from crayfish_mm.data.formats.labelme import write_labelme
 from crayfish_mm.data.formats.yolo import yolo_rows
 from crayfish_mm.data.records import SPLITS, Dataset, Instance, Record
 from crayfish_mm.data.thumbnails import in_threads
-from crayfish_mm.errors import CrayfishError, suggest
-from crayfish_mm.runtime.files import write_json
-from crayfish_mm.runtime.images import from_pil, open_image, orientation_of
-from crayfish_mm.runtime.staging import new_folder
 
 _LAYOUT_FOLDERS = ("..", "images", "jpegimages")
 _SUFFIXES = {

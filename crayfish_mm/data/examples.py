@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.cache import resized_pixels
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.transforms.colour import PixelTransform
-from crayfish_mm.data.transforms.labels import Labels, scene_labels
+from crayfish_mm.data.transforms.labels import TrainingTargets, scene_labels
 from crayfish_mm.data.transforms.scene import Layer, Scene, shift
 from crayfish_mm.data.transforms.sides import Sides
+from crayfish_mm.detection.masks import MASK_STRIDE
+from crayfish_mm.detection.resize import GREY, Resize, ResizePlan
+from crayfish_mm.detection.shapes import pieces_to_rle
 from crayfish_mm.registry import TRANSFORMS, Spec, build
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.masks import MASK_STRIDE
-from crayfish_mm.runtime.preprocess import GREY, Frame, Resize
-from crayfish_mm.runtime.shapes import pieces_to_rle
 
 
 class PlainImages:
@@ -23,14 +23,14 @@ class PlainImages:
 
     def __init__(self, records: Sequence[Record], size: int, resize: Resize) -> None:
         self.records, self.size = records, size
-        self.frames = [Frame.fit(record.width, record.height, size, resize) for record in records]
+        self.plans = [ResizePlan.fit(record.width, record.height, size, resize) for record in records]
 
     def __len__(self) -> int:
         return len(self.records)
 
     def __getitem__(self, index: int) -> tuple[int, Pixels]:
-        frame = self.frames[index]
-        return index, frame.pad(resized_pixels(self.records[index], frame))
+        plan = self.plans[index]
+        return index, plan.pad(resized_pixels(self.records[index], plan))
 
 
 class AugmentedImages:
@@ -63,7 +63,7 @@ class AugmentedImages:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, key: tuple[int, int, int]) -> tuple[Pixels, Labels]:
+    def __getitem__(self, key: tuple[int, int, int]) -> tuple[Pixels, TrainingTargets]:
         epoch, position, index = key
         rng = np.random.default_rng([self.seed, epoch, position, 1])
 
@@ -80,19 +80,19 @@ class AugmentedImages:
         return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride, self.filled, self.mirrored_ids)
 
     def _layer(self, index: int) -> Layer:
-        record, frame, size = self.images.records[index], self.images.frames[index], self.images.size
-        pixels = resized_pixels(record, frame)
+        record, plan, size = self.images.records[index], self.images.plans[index], self.images.size
+        pixels = resized_pixels(record, plan)
         if any(instance.crowd for instance in record.instances):
             # Greyed out, or the unlabelled objects in a crowd would be taught as background.
             pixels = pixels.copy()
-            pixels[_covered(record, frame, crowd=True) & ~_covered(record, frame, crowd=False)] = GREY
+            pixels[_covered(record, plan, crowd=True) & ~_covered(record, plan, crowd=False)] = GREY
         # Transforms turn and scale about the canvas's centre. A picture that none of them moves lies in the top-left
         # corner, as it does in a prediction: a network that has seen it in only one place may fail in any other.
-        centred = shift((size - frame.resized_width) // 2, (size - frame.resized_height) // 2)
-        return Layer(pixels, frame, record.instances, centred if self.geometry else shift(0, 0))
+        centred = shift((size - plan.resized_width) // 2, (size - plan.resized_height) // 2)
+        return Layer(pixels, plan, record.instances, centred if self.geometry else shift(0, 0))
 
 
-def _covered(record: Record, frame: Frame, crowd: bool) -> np.ndarray:
+def _covered(record: Record, plan: ResizePlan, crowd: bool) -> np.ndarray:
     chosen = (instance for instance in record.instances if instance.crowd == crowd)
-    pieces = [[ring * frame.scale for ring in piece] for instance in chosen for piece in instance.pieces]
-    return coco_mask.decode(pieces_to_rle(pieces, frame.resized_height, frame.resized_width)) > 0
+    pieces = [[ring * plan.scale for ring in piece] for instance in chosen for piece in instance.pieces]
+    return coco_mask.decode(pieces_to_rle(pieces, plan.resized_height, plan.resized_width)) > 0

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.thumbnails import thumbnail_of
-from crayfish_mm.runtime.card import Fingerprint, digest
+from crayfish_mm.detection.card import Fingerprint, digest
 
 _SIDE = 64
 _WAVES = 12

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
 
-from crayfish_mm.runtime.shapes import Piece, Ring, trace
+from crayfish_mm.detection.shapes import Piece, Ring, trace
 
 _COMPRESSED_RUNS = re.compile(r"(?:[P-o]{0,6}[0-O])++")
 

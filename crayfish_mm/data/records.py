@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from crayfish_mm.runtime.images import ImageSource
-from crayfish_mm.runtime.shapes import Piece
+from crayfish_mm.common.images import ImageSource
+from crayfish_mm.detection.shapes import Piece
 
 SPLITS = ("train", "val", "test")
 
@@ -104,7 +104,6 @@ class Dataset:
 
     Attributes:
         format: The label format that it was read from.
-        protocol: How it is scored: "coco" or "visdrone".
     """
 
     root: Path
@@ -112,7 +111,6 @@ class Dataset:
     records: Sequence[Record]
     problems: Sequence[Problem] = ()
     format: str = ""
-    protocol: str = "coco"
 
     def subset(self, split: str) -> list[Record]:
         return [record for record in self.records if record.split == split]

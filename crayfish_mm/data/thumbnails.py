@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import cache_folder, replacing
-from crayfish_mm.runtime.images import DECODER_VERSION, ImageSource, from_pil, open_image, orientation_of
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder, replacing
+from crayfish_mm.common.images import DECODER_VERSION, ImageSource, from_pil, open_image, orientation_of
 
 LONG_SIDE = 192
 _FOLDER = f"thumbnails-{LONG_SIDE}"

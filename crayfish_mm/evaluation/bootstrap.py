@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.evaluation.average_precision import IOUS, RECALLS
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.matching import IGNORED, match
 from crayfish_mm.evaluation.objects import Kind, Objects
 from crayfish_mm.evaluation.sexing import score_sexing
-from crayfish_mm.runtime.sexing import SexRule
 
 Floats = NDArray[np.float64]
 

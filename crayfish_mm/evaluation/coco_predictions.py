@@ -9,20 +9,19 @@ from typing import Annotated, Any
 
 import numpy as np
 from pycocotools import mask as coco_mask
-from pydantic import BaseModel, BeforeValidator, Field, TypeAdapter
+from pydantic import BaseModel, Field
 
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.data.formats import class_key
+from crayfish_mm.data.formats.coco_schema import EMPTY_IS_NONE, CocoFile, CocoImage, CocoRle, polygon_pieces
 from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.formats.text import Coordinate, describe, read_json
 from crayfish_mm.data.geometry import rle_window
 from crayfish_mm.data.records import Dataset, Record
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.detection.shapes import Rle, pieces_to_rle, runs_to_rle
 from crayfish_mm.evaluation.objects import Objects
-from crayfish_mm.runtime.shapes import Rle, pieces_to_rle, runs_to_rle
 
 _Length = Annotated[Coordinate, Field(ge=0)]
-_EMPTY_IS_NONE = BeforeValidator(lambda value: value or None)
-_POLYGONS = TypeAdapter(list[list[Coordinate]])
 
 
 class _Prediction(BaseModel):
@@ -31,31 +30,8 @@ class _Prediction(BaseModel):
     category_id: int | str | None = None
     category_name: str | None = None
     score: Annotated[float, Field(ge=0, le=1)]
-    bbox: Annotated[tuple[Coordinate, Coordinate, _Length, _Length] | None, _EMPTY_IS_NONE] = None
-    segmentation: Annotated[list[Any] | dict[str, Any] | None, _EMPTY_IS_NONE] = None
-
-
-class _Runs(BaseModel):
-    size: tuple[int, int]
-    counts: str | list[Annotated[int, Field(ge=0, lt=2**32)]]
-
-
-class _Picture(BaseModel):
-    id: int | str
-    file_name: str | None = None
-    width: int | None = None
-    height: int | None = None
-
-
-class _Name(BaseModel, coerce_numbers_to_str=True):
-    id: int | str
-    name: str
-
-
-class _Document(BaseModel):
-    annotations: list[Any]
-    images: list[_Picture] = []
-    categories: list[_Name] = []
+    bbox: Annotated[tuple[Coordinate, Coordinate, _Length, _Length] | None, EMPTY_IS_NONE] = None
+    segmentation: Annotated[list[Any] | dict[str, Any] | None, EMPTY_IS_NONE] = None
 
 
 class CocoPredictions:
@@ -85,13 +61,11 @@ class CocoPredictions:
             stored = {"annotations": stored} if isinstance(stored, list) else stored
             if not isinstance(stored, dict) or "annotations" not in stored:
                 raise ValueError("not COCO predictions: expected a list of results, or a file with `annotations`")
-            document = _Document.model_validate(stored)
+            document = CocoFile.model_validate(stored)
             self._pictures = {str(each.id): each for each in document.images}
             self._categories = {str(each.id): each.name for each in document.categories}
-            if len(self._pictures) < len(document.images) or len(self._categories) < len(document.categories):
-                raise ValueError("two images, or two categories, have the same id")
         entries = []
-        for number, values in enumerate(document.annotations, 1):
+        for number, values in enumerate(document.annotations or (), 1):
             with self._reading(number):
                 if not isinstance(values, dict) or "score" not in values:
                     raise ValueError("it has no score. Is this a file of labels rather than predictions?")
@@ -179,7 +153,7 @@ class CocoPredictions:
                 with self._reading(number):
                     if self._pictures and str(entry.image_id) not in self._pictures:
                         raise ValueError(f"the file's `images` have no id {entry.image_id}")
-                    picture = self._pictures.get(str(entry.image_id), _Picture(id=0))
+                    picture = self._pictures.get(str(entry.image_id), CocoImage(id=0))
                     known[key] = record = look_up(entry.image_id, entry.file_name or picture.file_name)
                     _check_size("its image", picture.width, picture.height, record)
         return [known[entry.image_id, entry.file_name] for entry in entries]
@@ -250,17 +224,13 @@ def _check_size(what: str, width: int | None, height: int | None, record: Record
 def _mask(segmentation: list[Any] | dict[str, Any], record: Record) -> Rle:
     height, width = record.height, record.width
     if isinstance(segmentation, dict):
-        runs = _Runs.model_validate(segmentation)
+        runs = CocoRle.model_validate(segmentation)
         _check_size("its mask", *runs.size[::-1], record)
         rle_window(runs.counts, height, width)  # It checks the runs, which pycocotools takes on trust.
         if isinstance(runs.counts, str):
             return {"size": [height, width], "counts": runs.counts}
         return runs_to_rle(runs.counts, height, width)
-    flat = segmentation and not isinstance(segmentation[0], list)
-    polygons = _POLYGONS.validate_python([segmentation] if flat else segmentation)
-    if any(len(polygon) % 2 for polygon in polygons):
-        raise ValueError("a polygon has an odd number of coordinates")
-    rings = [np.reshape(polygon, (-1, 2)) for polygon in polygons if len(polygon) >= 6]
+    rings = [ring for (ring,) in polygon_pieces(segmentation) if len(ring) >= 3] if segmentation else []
     if any(np.abs(ring).max() > 10 * max(width, height) for ring in rings):
         raise ValueError(f"its polygon lies far outside {record.name}, which is {width}x{height}")
     return pieces_to_rle([[ring] for ring in rings], height, width)

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.animals.sexing import SexRule
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.records import Record
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.postprocess import Outputs, postprocess
+from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.evaluation.average_precision import precision_curves
 from crayfish_mm.evaluation.matching import Matches
 from crayfish_mm.evaluation.objects import Kind, Objects
 from crayfish_mm.evaluation.sexing import Prediction, Truth, score_sexing
-from crayfish_mm.runtime.postprocess import Outputs, postprocess
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.sexing import SexRule
 
 MIN_SCORE = 0.001
 _LEAST_LEARNT = 0.05
@@ -63,9 +63,9 @@ class Evaluator:
             )
         self.max_per_image = min(self.max_det * len(classes), max(self.max_det, 300, _room_for(counts.sum(1).max())))
 
-    def detect(self, outputs: Outputs, frame: Frame, nms_iou: float | None) -> Objects:
+    def detect(self, outputs: Outputs, plan: ResizePlan, nms_iou: float | None) -> Objects:
         """Post-process as a prediction does, keeping all that can count towards the scores."""
-        return Objects.predicted(postprocess(outputs, frame, self.classes, MIN_SCORE, self.max_per_image, nms_iou))
+        return Objects.predicted(postprocess(outputs, plan, self.classes, MIN_SCORE, self.max_per_image, nms_iou))
 
     def counted(self, found: Sequence[Objects]) -> list[Objects]:
         """A prediction for each record, without what lies in its ignored regions."""

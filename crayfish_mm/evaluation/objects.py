@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.data.records import Record
-from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.shapes import Rle, pieces_to_rle
+from crayfish_mm.detection.instances import Instances
+from crayfish_mm.detection.shapes import Rle, pieces_to_rle
 
 Kind = Literal["bbox", "segm"]
 
@@ -37,7 +37,7 @@ class Objects:
         )
 
     @classmethod
-    def predicted(cls, result: Result) -> "Objects":
+    def predicted(cls, result: Instances) -> "Objects":
         return cls(result.boxes, result.class_ids, result.scores, np.zeros(len(result), np.bool_), result.rles)
 
     def __len__(self) -> int:

@@ -7,7 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from crayfish_mm.runtime.sexing import Animal, SexRule, best_matching, box_iou, sex_animals
+from crayfish_mm.animals.record import Animal
+from crayfish_mm.animals.sexing import SexRule, sex_animals
+from crayfish_mm.detection.boxes import best_matching, box_iou
 
 Truth: TypeAlias = tuple[ArrayLike, Sequence[str]]
 """One image's (n, 4) xyxy boxes and their class names."""
@@ -41,7 +43,7 @@ def score_sexing(images: Iterable[tuple[Truth, Prediction]], rule: SexRule) -> d
         spurious += len(predicted) - len(found)
         for index, true in enumerate(truths):
             row = confusion[true.sex if true.sex in _SEXES else "unknown"]
-            row[found[index].sex if index in found else "missed"] += 1
+            row[str(found[index].sex) if index in found else "missed"] += 1
     known = sum(sum(confusion[true].values()) for true in _SEXES)
     answered = sum(confusion[true][answer] for true in _SEXES for answer in _SEXES)
     return {

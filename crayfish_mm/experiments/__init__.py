@@ -1,1 +1,1 @@
-"""Whole jobs: a training run, a test, the demo, and the figures and counts that report them."""
+"""What compares models for a paper: sweeps, reports and heat maps."""

@@ -22,21 +22,21 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.images import IMAGE_SUFFIXES, Photo, read_image
+from crayfish_mm.common.results_folder import replacing_results
 from crayfish_mm.config import parse
 from crayfish_mm.data.formats import ReadOptions, scan_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample import locate
-from crayfish_mm.errors import CrayfishError, suggest
-from crayfish_mm.experiments.figures import Panel, panel_photo, plot_panels
-from crayfish_mm.experiments.scoring import spread
-from crayfish_mm.inference.batch import list_images
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES, Photo, read_image
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.results_folder import replacing_results
+from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.evaluation.figures import Panel, panel_photo, plot_panels
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.hardware import pick_device
 from crayfish_mm.training.provenance import own_images
+from crayfish_mm.workflows.evaluate import spread
+from crayfish_mm.workflows.predict import list_images
 
 _SHEET = "heatmaps.jpg"
 _SHEET_ROWS = 8
@@ -69,15 +69,15 @@ class GradCam:
 
     def __call__(self, photo: Photo) -> NDArray[np.float32]:
         """Heat from 0 to 1 over the whole picture, at the network's resolution. All 0 where nothing is found."""
-        frame = Frame.fit(photo.width, photo.height, self.card.img_size, self.card.resize)
-        images = torch.from_numpy(frame.pad(frame.resize(photo.pixels)))[None].permute(0, 3, 1, 2).to(self._device)
-        heat = torch.zeros(frame.resized_height, frame.resized_width, device=self._device)
+        plan = ResizePlan.fit(photo.width, photo.height, self.card.img_size, self.card.resize)
+        images = torch.from_numpy(plan.pad(plan.resize(photo.pixels)))[None].permute(0, 3, 1, 2).to(self._device)
+        heat = torch.zeros(plan.resized_height, plan.resized_width, device=self._device)
         with torch.enable_grad():
             maps, scores = self._run(images)
             for class_id in self._class_ids:
                 sure = scores[scores[:, class_id] >= self.card.threshold, class_id]
                 if len(sure):
-                    own = _class_heat(sure.logit(1e-6).sum(), maps, frame, self._pooled)
+                    own = _class_heat(sure.logit(1e-6).sum(), maps, plan, self._pooled)
                     heat = heat.maximum(own / own.max().clamp(min=1e-20))
         return heat.cpu().numpy()
 
@@ -109,7 +109,7 @@ class GradCam:
         return maps, scores
 
 
-def _class_heat(target: Tensor, maps: Sequence[Tensor], frame: Frame, pooled: bool) -> Tensor:
+def _class_heat(target: Tensor, maps: Sequence[Tensor], plan: ResizePlan, pooled: bool) -> Tensor:
     gradients = torch.autograd.grad(target, maps, retain_graph=True, materialize_grads=True)
     heats = [
         (gradient.mean((2, 3), keepdim=True) * features.detach()).sum(1, keepdim=True).relu()
@@ -117,8 +117,8 @@ def _class_heat(target: Tensor, maps: Sequence[Tensor], frame: Frame, pooled: bo
         else (gradient * features.detach()).relu().sum(1, keepdim=True)
         for features, gradient in zip(maps, gradients, strict=True)
     ]
-    total = torch.cat([F.interpolate(heat, frame.input_shape, mode="bilinear") for heat in heats]).sum((0, 1))
-    return total[: frame.resized_height, : frame.resized_width]
+    total = torch.cat([F.interpolate(heat, plan.input_shape, mode="bilinear") for heat in heats]).sum((0, 1))
+    return total[: plan.resized_height, : plan.resized_width]
 
 
 def write_heatmaps(

@@ -7,10 +7,10 @@ from typing import Any
 
 import onnx
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.exported import CARD_KEY
-from crayfish_mm.runtime.openvino_backend import CHECKSUM_KEY, checksum, openvino
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.runtime.backends.base import CARD_KEY
+from crayfish_mm.runtime.backends.openvino import CHECKSUM_KEY, checksum, openvino
 
 
 def to_openvino(graph: onnx.ModelProto) -> Any:

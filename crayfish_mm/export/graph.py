@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.export.forms import rewrite
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.export.rewrites import rewrite
 from crayfish_mm.models.detectors.base import Detector
-from crayfish_mm.runtime.preprocess import Frame
 
 _OPSET = 17
 
@@ -51,7 +51,7 @@ def trace(detector: Detector, img_size: int) -> onnx.ModelProto:
     `detector` is used up.
     """
     network = _FromPixels(rewrite(detector.deploy())).eval()
-    example = torch.zeros(1, *Frame.fit(1, 1, img_size, detector.resize).input_shape, 3, dtype=torch.uint8)
+    example = torch.zeros(1, *ResizePlan.fit(1, 1, img_size, detector.resize).input_shape, 3, dtype=torch.uint8)
     sides = {} if detector.resize == "stretch" else {1: "height", 2: "width"}
     names = list(detector(example.permute(0, 3, 1, 2)))
     file = io.BytesIO()

@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Pixels
+from crayfish_mm.detection.instances import Instances
+from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.detection.shapes import Rle
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.postprocess import Outputs, check_finite, postprocess
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.shapes import Rle
 
 LIMITS = {"box_pixels": 0.5, "score": 0.005, "mask_share": 0.02}
 """The most that an edge of a box (in input pixels), a score, and a mask (as a share of the union) may differ by."""
@@ -38,8 +38,8 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
     worst: np.ndarray = np.zeros(len(LIMITS))
     card = checkpoint.card
     for pixels in pictures:
-        frame = checkpoint.frame(pixels.shape[1], pixels.shape[0])
-        padded = frame.pad(frame.resize(pixels))
+        plan = checkpoint.plan(pixels.shape[1], pixels.shape[0])
+        padded = plan.pad(plan.resize(pixels))
         both = [checkpoint.network(padded)]
         try:
             both.append(export.network(padded))
@@ -53,9 +53,9 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
         for ours, theirs in (both, both[::-1]):
             # Without masks, since a mask may replace the network's box with its own.
             bare = {name: ours[name] for name in ("boxes", "scores")}
-            found = postprocess(bare, frame, card.classes, 0, _INSTANCES, card.nms_iou)
+            found = postprocess(bare, plan, card.classes, 0, _INSTANCES, card.nms_iou)
             for index in range(len(found)):
-                worst = np.maximum(worst, _differences(found, index, ours, theirs, frame))
+                worst = np.maximum(worst, _differences(found, index, ours, theirs, plan))
     differences = dict(zip(LIMITS, worst.tolist(), strict=True))
     if any(differences[name] > limit for name, limit in LIMITS.items()):
         raise CrayfishError(f"the export disagrees with the checkpoint, so nothing was written: {words(differences)}")
@@ -68,16 +68,18 @@ def words(differences: Mapping[str, float]) -> str:
     )
 
 
-def _differences(found: Result, index: int, own: Outputs, other: Outputs, frame: Frame) -> tuple[float, float, float]:
+def _differences(
+    found: Instances, index: int, own: Outputs, other: Outputs, plan: ResizePlan
+) -> tuple[float, float, float]:
     """Between one instance and the nearest that `other` can give. Which of two near ties survives NMS is no fault."""
 
     def nearest(outputs: Outputs) -> tuple[float, float, list[Rle | None]]:
-        boxes = np.clip(outputs["boxes"], 0, (frame.resized_width, frame.resized_height) * 2)
-        shifts = np.abs(boxes - found.boxes[index] * np.tile(frame.scale, 2)).max(1)
+        boxes = np.clip(outputs["boxes"], 0, (plan.resized_width, plan.resized_height) * 2)
+        shifts = np.abs(boxes - found.boxes[index] * np.tile(plan.scale, 2)).max(1)
         changes = np.abs(outputs["scores"][:, found.class_ids[index]] - found.scores[index])
         point = np.argmin(shifts / LIMITS["box_pixels"] + changes / LIMITS["score"])
         alone = {name: array if name == "prototypes" else array[[point]] for name, array in outputs.items()}
-        return shifts[point], changes[point], postprocess(alone, frame, found.classes, 0, 1, None).rles
+        return shifts[point], changes[point], postprocess(alone, plan, found.classes, 0, 1, None).rles
 
     shift, change, masks = nearest(other)
     if "prototypes" not in own:

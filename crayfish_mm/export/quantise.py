@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from crayfish_mm.runtime.exported import keep_offline
-from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.common.images import Pixels
+from crayfish_mm.runtime.backends.base import keep_offline
 
 keep_offline()
 logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it warn of finding no CUDA.

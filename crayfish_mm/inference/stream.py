@@ -10,14 +10,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.inference.overlays import draw_frame
+from crayfish_mm.animals.draw import draw_animals
+from crayfish_mm.animals.sexing import SexRule, ratio_of
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import explaining_full_disk
+from crayfish_mm.common.images import Photo
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.runtime.bodies import checked_scale
-from crayfish_mm.runtime.files import explaining_full_disk
-from crayfish_mm.runtime.sexing import ratio_of
-from crayfish_mm.runtime.sightings import Views, describe, sightings_in
-from crayfish_mm.runtime.sources import Shot, Source
+from crayfish_mm.runtime.frames import VideoFrame
+from crayfish_mm.runtime.sightings import Sighting, Views
+from crayfish_mm.runtime.sources import Source
 from crayfish_mm.runtime.tracking import Tracker
 from crayfish_mm.runtime.video import Fault, VideoWriter
 
@@ -31,6 +32,7 @@ class Stream:
     """`Stream(predictor, open_source("belt.mp4"), print).run()` passes each event to `print`, and returns the last.
 
     Args:
+        mm_per_pixel: The frames' scale, if it is not the predictor's.
         video: Receives each processed frame, annotated.
         every_frame: Add an event for each processed frame, with the animals in view.
     """
@@ -45,8 +47,8 @@ class Stream:
         every_frame: bool = False,
     ) -> None:
         self._predictor, self._source, self._emit, self._video = predictor, source, emit, video
-        self._scale, self._every_frame = checked_scale(mm_per_pixel), every_frame
-        self._rule, self._tracker = predictor.card.sex_rule, Tracker()
+        self._scale, self._every_frame = predictor.checked_scale(mm_per_pixel), every_frame
+        self._rule, self._tracker = SexRule.for_card(predictor.card), Tracker()
         self._counts = Counter(frames=0, animals=0, fragments=0, strays=0, errors=0, truncated=0)
         self._sexes: Counter[str] = Counter()
         self._frame: int | None = None
@@ -70,31 +72,32 @@ class Stream:
             end = self._event("end", reason=reason, **self._totals(), **ratio)
         return end
 
-    def _process(self, shot: Shot) -> None:
-        self._frame, when = shot.number, {"frame": shot.number, "time": shot.time}
+    def _process(self, frame: VideoFrame) -> None:
+        self._frame, when = frame.number, {"frame": frame.number, "time": frame.time}
         if self._down:
             self._down = False
             self._event("reconnected", **when)
         try:
-            result = self._predictor(shot.pixels)
+            result = self._predictor(frame.pixels, mm_per_pixel=self._scale)
         except CrayfishError as error:
             self._fault(Fault(str(error), lost=False))
             raise
         if result.truncated and not self._counts["truncated"]:
             self._event("warning", **when, message=result.truncation)
         self._counts["truncated"] += result.truncated
-        sightings = sightings_in(result, shot.number, shot.time)
+        sightings = [Sighting(animal, frame.number, frame.time) for animal in result.animals]
         numbers = self._tracker.update(sightings)
         self._counts["frames"] += 1
         if self._every_frame:
-            seen = [{"track": n, **describe(view, self._scale)} for n, view in zip(numbers, sightings, strict=True)]
+            seen = [{"track": n, **view.to_dict()} for n, view in zip(numbers, sightings, strict=True)]
             self._event("frame", **when, in_view=seen)
         self._report(self._tracker.gone(), cut_short=False)
-        if shot.time >= self._next_status:
-            self._next_status = shot.time + _STATUS_SECONDS
+        if frame.time >= self._next_status:
+            self._next_status = frame.time + _STATUS_SECONDS
             self._event("status", **when, width=result.width, height=result.height, **self._totals())
         if self._video:
-            self._video.write(draw_frame(shot.pixels, result, sightings, numbers, self._scale), shot.time)
+            photo = Photo(frame.pixels, result.width, result.height)
+            self._video.write(draw_animals(photo, result, result.animals, numbers), frame.time)
 
     def _fault(self, fault: Fault) -> None:
         self._counts["errors"] += 1
@@ -111,7 +114,7 @@ class Stream:
                 continue
             best = views.best(self._rule)
             kind = "animal" if views.whole >= min(_FEWEST_VIEWS, views.count) else "fragment"
-            record = describe(best, self._scale)
+            record = best.to_dict()
             self._counts[f"{kind}s"] += 1
             if self._rule:
                 self._sexes[record["sex"]] += 1

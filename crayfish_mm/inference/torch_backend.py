@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from crayfish_mm.common.images import Pixels
+from crayfish_mm.common.notices import gist, warn_once
+from crayfish_mm.detection.postprocess import Outputs
 from crayfish_mm.models.detectors.base import Detector, per_image
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.postprocess import Outputs
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.cuda_graph import CAPTURE_LOCK, CAPTURE_MODE
 from crayfish_mm.training.hardware import device_name, has_bf16, keep_freed_memory, pick_device
-from crayfish_mm.training.notices import gist, warn_once
 
 _PRECISIONS = {"bf16": torch.bfloat16, "float32": torch.float32}
 _MOST_GRAPHS = 4

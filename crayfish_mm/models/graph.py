@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.models.scale import Scale
 from crayfish_mm.registry import MODELS, Spec, build
 

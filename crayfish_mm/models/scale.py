@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 
 
 @dataclass(frozen=True)

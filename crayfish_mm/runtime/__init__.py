@@ -1,1 +1,1 @@
-"""Everything that a prediction needs except the network. Nothing here imports torch."""
+"""What a line needs beside the detection itself: exported networks, cameras and tracking. Nothing imports torch."""

@@ -13,9 +13,10 @@ from os.path import lexists
 from pathlib import Path
 from typing import TypeAlias
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.prefetch import prefetch
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Pixels
+from crayfish_mm.common.prefetch import prefetch
+from crayfish_mm.runtime.frames import VideoFrame
 from crayfish_mm.runtime.video import Decoded, Fault, camera_opens, decode_address, decode_camera, decode_file
 
 _ADDRESS = re.compile(r"([a-z][a-z0-9+.-]*)://(.*)", re.IGNORECASE | re.DOTALL)
@@ -27,16 +28,7 @@ _CAMERA_OPENING = 60.0  # Seconds. Some webcams take 20 or more to open on Windo
 _PERMISSION_TRIES, _PERMISSION_PAUSE = 15, 2.0
 
 
-@dataclass(frozen=True)
-class Shot:
-    """A frame. `number` counts from 0, dropped frames included, and `time` is seconds since the start."""
-
-    pixels: Pixels
-    number: int
-    time: float
-
-
-Feed: TypeAlias = Generator[Shot | Fault, None, None]
+Feed: TypeAlias = Generator[VideoFrame | Fault, None, None]
 
 
 class Source:
@@ -81,7 +73,7 @@ class FileSource(Source):
                 yield item
             else:
                 pixels, self._time = item
-                yield Shot(pixels, next(numbers), self._time)
+                yield VideoFrame(pixels, next(numbers), self._time)
 
     def time(self) -> float:
         return self._time
@@ -108,7 +100,7 @@ class LiveSource(Source):
         self._connect, self._timeout, self._retries, self._opening = connect, timeout, retries, opening
         self._start, self._received = time.monotonic(), 0
         self._news = threading.Condition()
-        self._newest: Shot | None = None
+        self._newest: VideoFrame | None = None
 
     def read(self) -> Feed:
         self._start, failures = time.monotonic(), 0
@@ -117,7 +109,7 @@ class LiveSource(Source):
             thread = threading.Thread(target=self._receive, args=(link,), name="camera", daemon=True)
             thread.start()
             try:
-                while isinstance(item := self._next(link), Shot):
+                while isinstance(item := self._next(link), VideoFrame):
                     failures = 0
                     yield item
             finally:
@@ -138,12 +130,12 @@ class LiveSource(Source):
     def time(self) -> float:
         return time.monotonic() - self._start
 
-    def _next(self, link: "_Link") -> Shot | Fault | None:
+    def _next(self, link: "_Link") -> VideoFrame | Fault | None:
         with self._news:
             while not self.stopped:
-                if shot := self._newest:
+                if frame := self._newest:
                     self._newest = None
-                    return shot
+                    return frame
                 if link.fault:
                     return link.fault
                 if self.time() > link.deadline:
@@ -177,7 +169,7 @@ class LiveSource(Source):
             link.instead = "only black pictures"
         else:
             self.dropped += self._newest is not None
-            self._newest = Shot(item[0], self._received, self.time())
+            self._newest = VideoFrame(item[0], self._received, self.time())
             self._received += 1
             link.deadline, link.instead = self.time() + self._timeout, None
             self._news.notify()

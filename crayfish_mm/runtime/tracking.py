@@ -7,7 +7,7 @@ import norfair
 import numpy as np
 from norfair.distances import VectorizedDistance
 
-from crayfish_mm.runtime.sexing import Floats, box_iou
+from crayfish_mm.detection.boxes import Floats, box_iou
 from crayfish_mm.runtime.sightings import Sighting, Views
 
 _PATIENCE = 15  # Processed frames for which an animal may go unseen.
@@ -34,7 +34,7 @@ class Tracker:
 
     def update(self, sightings: Sequence[Sighting]) -> list[int | None]:
         """Each sighting's track number, which a track gets with its second view."""
-        boxes = np.array([sighting.seen.box for sighting in sightings], float).reshape(-1, 2, 2)
+        boxes = np.array([sighting.animal.box for sighting in sightings], float).reshape(-1, 2, 2)
         boxes += _MARGIN * (boxes[:, 1:] - boxes[:, :1]).max(axis=2, keepdims=True) * [[-1], [1]]
         self._norfair.update([norfair.Detection(box, data=index) for index, box in enumerate(boxes)])
         numbers: list[int | None] = [None] * len(sightings)

@@ -15,8 +15,8 @@ import av.logging
 import cv2
 import numpy as np
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.images import Pixels
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Pixels
 
 _CONTAINERS = (".mp4", ".mkv", ".mov")
 _TICK = Fraction(1, 1000)
@@ -71,7 +71,7 @@ def _decode(source: str, timeout: float | None) -> Decoded:
     # Over UDP, lost packets smear the picture without any error. A short probe keeps stale frames from piling up.
     options = {"rtsp_transport": "tcp", "analyzeduration": "500000"} if timeout else {}
     try:
-        with av.open(source, options=options, timeout=timeout, metadata_errors="replace") as container:
+        with av.open(source, options=options, timeout=timeout) as container:
             if not container.streams.video:
                 yield Fault("it holds no video")
             elif timeout and source.lower().startswith("http") and container.duration and (container.size or 0) > 0:

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import explaining_full_disk, replacing
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import Detector, build_detector
 from crayfish_mm.models.heads.box import for_prediction
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.files import explaining_full_disk, replacing
 from crayfish_mm.training.run_paths import remember_paths, with_paths
 from crayfish_mm.training.settings import Settings
 

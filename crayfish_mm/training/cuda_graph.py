@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.notices import gist
 from crayfish_mm.models.backbones.mmdet import checkpointed_modules
 from crayfish_mm.models.detectors.base import Detector
-from crayfish_mm.training.notices import gist
 
 CAPTURE_LOCK = threading.Lock()
 """Held during a capture. A process may make only one at a time, and pinning memory in another thread breaks it."""

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from pydantic import Field
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder
 from crayfish_mm.config import Section
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import cache_folder
 
 
 class CustomImports(Section):

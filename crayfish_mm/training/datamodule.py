@@ -13,13 +13,13 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.records import Dataset
-from crayfish_mm.data.transforms.labels import Labels
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.data.transforms.labels import TrainingTargets
+from crayfish_mm.detection.resize import batches_by_shape
 from crayfish_mm.models.detectors.base import Detector
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.preprocess import batches_by_shape
 from crayfish_mm.training.cuda_graph import CAPTURE_LOCK
 from crayfish_mm.training.hardware import loader_workers
 from crayfish_mm.training.settings import Settings
@@ -35,7 +35,7 @@ class Batch:
     """
 
     images: Tensor
-    labels: Sequence[Labels] = ()
+    labels: Sequence[TrainingTargets] = ()
     indices: Sequence[int] = ()
 
     def samples(self) -> list[DetDataSample]:
@@ -115,7 +115,7 @@ class CrayfishData(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
-        batches = batches_by_shape(self.val.frames, _VAL_BATCH)
+        batches = batches_by_shape(self.val.plans, _VAL_BATCH)
         # Lightning would skip an idle process while the others wait for it. The repeats are dropped later.
         own = batches[trainer.global_rank :: trainer.world_size] or batches[-1:]
         return _loader(self.val, own, _collate_plain, min(self._workers(), 2), trainer.strategy.root_device)
@@ -147,7 +147,7 @@ def _one_thread(worker: int) -> None:
     cv2.setNumThreads(0)
 
 
-def _collate_train(items: Sequence[tuple[Pixels, Labels]]) -> Batch:
+def _collate_train(items: Sequence[tuple[Pixels, TrainingTargets]]) -> Batch:
     return Batch(stack_images([pixels for pixels, _ in items]), labels=[labels for _, labels in items])
 
 

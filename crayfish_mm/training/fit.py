@@ -17,15 +17,15 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import save_config
 from crayfish_mm.data.cache import prune_cache
 from crayfish_mm.data.records import SPLITS, Dataset
 from crayfish_mm.data.split import save_split
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.card import LEARNT_BEFORE, ModelCard
+from crayfish_mm.detection.privacy import separate_private
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
 from crayfish_mm.models.detectors.base import Detector, build_detector
-from crayfish_mm.runtime.card import LEARNT_BEFORE, ModelCard
-from crayfish_mm.runtime.privacy import separate_private
 from crayfish_mm.training.checkpoints import Checkpoint, read_contents
 from crayfish_mm.training.datamodule import CrayfishData
 from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, training_device_type

@@ -8,9 +8,9 @@ from functools import cache
 import pynvml
 import torch
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.machine import usable_cores
-from crayfish_mm.training.notices import gist, warn_once
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.machine import usable_cores
+from crayfish_mm.common.notices import gist, warn_once
 
 _TORCH_BUILDS = "https://pytorch.org/get-started/locally/"
 

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import replacing
-from crayfish_mm.training.notices import warn_once
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import replacing
+from crayfish_mm.common.notices import warn_once
 
 _MARK = ".crayfish-new"
 _PATIENCE = 60.0  # Seconds to wait for a file that is needed now.

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock, LeaseCompromise, SoftFileLease, Timeout
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.notices import warn_once
 from crayfish_mm.training.held_files import place_deferred, run_files, wait_until_current
-from crayfish_mm.training.notices import warn_once
 
 _LEASE_SECONDS = 30.0
 _TOUCHES_PER_LEASE = 10

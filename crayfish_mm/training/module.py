@@ -10,12 +10,12 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.examples import PlainImages
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.models.detectors.base import Detector
-from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.cuda_graph import capture_raw
 from crayfish_mm.training.datamodule import Batch
@@ -108,7 +108,7 @@ class DetectorTraining(LightningModule):
     def validation_step(self, batch: Batch) -> None:
         model: Any = self.average.model
         for index, outputs in zip(batch.indices, model.outputs(batch.images), strict=True):
-            self._found[index] = self.evaluator.detect(outputs, self.val.frames[index], model.nms_iou)
+            self._found[index] = self.evaluator.detect(outputs, self.val.plans[index], model.nms_iou)
 
     def on_validation_epoch_end(self) -> None:
         shards: list[Any] = [self._found] * self.trainer.world_size

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.registry import OPTIMIZERS, Spec, build
 from crayfish_mm.training.hardware import has_bf16
 from crayfish_mm.training.settings import ScheduleSettings

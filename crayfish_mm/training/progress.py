@@ -9,6 +9,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.utilities import rank_zero_only
 from tqdm import tqdm
 
+from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.training.recorder import Recorder
 
 
@@ -25,7 +26,7 @@ class Progress(Callback):
         self._first = self._reported = len(self.recorder.history)
         self._started = time.perf_counter()
         total, done = self._epochs * per_epoch, self._first * per_epoch
-        self._bar = tqdm(total=total, initial=done, unit="batch", smoothing=0, disable=None, leave=False)
+        self._bar = progress_bar(total=total, initial=done, unit="batch", smoothing=0)
 
     def on_train_batch_end(self, *args: Any) -> None:
         if self._bar is not None:

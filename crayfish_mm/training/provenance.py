@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from scipy.cluster.hierarchy import DisjointSet
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.fingerprints import fingerprint, labels_digest, look_alikes, same_picture
 from crayfish_mm.data.formats import scan_dataset
 from crayfish_mm.data.records import SPLITS, Dataset, Record
 from crayfish_mm.data.sample import locate
 from crayfish_mm.data.split.copies import find_copies
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.card import LEARNT_BEFORE, Fingerprint, ModelCard, digest
+from crayfish_mm.detection.card import LEARNT_BEFORE, Fingerprint, ModelCard, digest
 from crayfish_mm.training.settings import Settings
 
 _AS_NEAR = 0.05

@@ -12,8 +12,8 @@ from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from pynvml import NVMLError
 
+from crayfish_mm.common.files import write_csv
 from crayfish_mm.evaluation.evaluator import fitness
-from crayfish_mm.runtime.files import write_csv
 from crayfish_mm.training.checkpoints import read_contents, write_contents
 from crayfish_mm.training.held_files import place_deferred, wait_until_current, write_or_defer
 

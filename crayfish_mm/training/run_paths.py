@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder, write_json
 from crayfish_mm.config import override, read_saved_config
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.card import ModelCard, digest
-from crayfish_mm.runtime.files import cache_folder, write_json
-from crayfish_mm.runtime.privacy import separate_private
+from crayfish_mm.detection.card import ModelCard, digest
+from crayfish_mm.detection.privacy import separate_private
 
 
 def remember_paths(card: ModelCard) -> None:

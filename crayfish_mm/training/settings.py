@@ -8,13 +8,13 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from crayfish_mm.config import Section, parse
 from crayfish_mm.data.formats import ReadOptions
 from crayfish_mm.data.split import SplitOptions
-from crayfish_mm.runtime.preprocess import STRIDE
+from crayfish_mm.detection.resize import STRIDE
 from crayfish_mm.training.custom_imports import CustomImports
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
-_CIRCUMSTANCES = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
-_CIRCUMSTANCES |= {"data.workers", "data.root", "data.split.file", "custom_imports.folder"}
+_NOT_PART_OF_THE_RECIPE = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
+_NOT_PART_OF_THE_RECIPE |= {"data.workers", "data.root", "data.split.file", "custom_imports.folder"}
 
 
 class DataSettings(Section):
@@ -72,7 +72,7 @@ class Settings(Section):
 
     def difference(self, other: "Settings", also_root: bool = False) -> str | None:
         """The first setting by which `other` would learn something else. Where and on what a run is made may differ."""
-        ignored = _CIRCUMSTANCES - ({"data.root"} if also_root else set())
+        ignored = _NOT_PART_OF_THE_RECIPE - ({"data.root"} if also_root else set())
         before, after = dict(_leaves(self.plain())), dict(_leaves(other.plain()))
         for key in sorted((before.keys() | after.keys()) - ignored):
             if before.get(key) != after.get(key):

@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.data.formats import ReadOptions, scan_dataset
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 TRIANGLE = [[2, 2], [12, 2], [2, 12]]
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.common.files import cache_folder
 from crayfish_mm.data.cache import prune_cache, resized_pixels
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.geometry import bounds, rectangle
 from crayfish_mm.data.records import Instance, Record
-from crayfish_mm.runtime.files import cache_folder
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 CLASSES = ["ring", "pair", "leg"]
 SHAPES = [
@@ -122,13 +122,13 @@ def test_pixel_transforms_change_pixels_and_no_labels(picture, kind):
 
 def test_the_cache_notices_a_replaced_photograph_and_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setenv("CRAYFISH_CACHE", str(tmp_path / "cache"))
-    record, frame = Record("a.bmp", tmp_path / "a.bmp", 128, 64, []), Frame.fit(128, 64, 64, "letterbox")
+    record, plan = Record("a.bmp", tmp_path / "a.bmp", 128, 64, []), ResizePlan.fit(128, 64, 64, "letterbox")
     for when, level in enumerate((10, 200)):
         Image.new("RGB", (128, 64), (level,) * 3).save(record.source)
         os.utime(record.source, (when, when))
-        assert resized_pixels(record, frame).mean() == level
+        assert resized_pixels(record, plan).mean() == level
     monkeypatch.setattr("crayfish_mm.data.cache.read_image", None)
-    assert resized_pixels(record, frame).mean() == 200
+    assert resized_pixels(record, plan).mean() == 200
     prune_cache(limit=7000)
     assert len(list(cache_folder("").rglob("*.npy"))) == 1
 

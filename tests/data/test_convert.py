@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from pycocotools.coco import COCO
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.convert import convert_dataset
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import boxes, labelme, mask_of, mask_shape, scan, shape, square, write
 
 FORMATS = ("coco", "yolo", "labelme")

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.geometry import rectangle
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.transforms.sides import Sides
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.registry import TRANSFORMS
 
 PARTS = [(50, 44, 78, 84), (36, 44, 50, 58), (78, 44, 92, 58)]  # a body, and a claw on each side of its front

@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.geometry import bounds, rectangle
 from crayfish_mm.data.records import Instance, Record
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 CLASSES = ["head", "tail", "loner"]
 # The tail is in two pieces, of which only the second touches the head.

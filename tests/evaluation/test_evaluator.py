@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.geometry import bounds, rectangle
 from crayfish_mm.data.records import Instance, Record
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.detection.shapes import pieces_to_rle
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.objects import Objects
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.shapes import pieces_to_rle
 from tests.referee import coco_scores
 
 CLASSES = ["claw", "never labelled", "leg", "abdomen"]
@@ -145,7 +145,7 @@ def test_perfect_predictions_score_1_however_many_there_are(of_each_class, class
     instances = [Instance(names[label], tuple(box), []) for label, box in zip(class_ids, boxes, strict=True)]
     evaluator = Evaluator([Record("tray.jpg", b"", 480, 480, instances)], names, masks=False)
     outputs = {"boxes": boxes, "scores": np.eye(classes, dtype=np.float32)[class_ids] * 0.9}
-    metrics = evaluator.score([evaluator.detect(outputs, Frame.fit(480, 480, 480, "letterbox"), 0.7)]).metrics
+    metrics = evaluator.score([evaluator.detect(outputs, ResizePlan.fit(480, 480, 480, "letterbox"), 0.7)]).metrics
     assert (metrics["bbox_mAP"], metrics["bbox_recall"]) == pytest.approx((1, 1))
     assert f"{cap} detections per class" in metrics["protocol"]
     assert len(metrics["warnings"]) == (cap > 100)

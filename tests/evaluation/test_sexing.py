@@ -1,7 +1,7 @@
 import json
 
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.evaluation.sexing import score_sexing
-from crayfish_mm.runtime.sexing import SexRule
 
 
 def row(sexes):

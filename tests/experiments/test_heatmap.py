@@ -9,14 +9,14 @@ from PIL import Image
 from torch import nn
 
 from crayfish_mm.cli import main
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Photo, read_image
 from crayfish_mm.config import load_config
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.experiments import heatmap
 from crayfish_mm.experiments.heatmap import GradCam
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.images import Photo, read_image
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 from tests.models.test_rtdetr import TINY

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from crayfish_mm.cli import main
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import shipped_configs
 from crayfish_mm.data.sample import write_sample
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.experiments.sweep.plan import plan
 from crayfish_mm.experiments.sweep.slurm import submit
 from tests.toys import DHBC, as_options, quick, write_toys

@@ -1,6 +1,6 @@
 import pytest
 
-from crayfish_mm.experiments.exporting import export
+from crayfish_mm.workflows.export import export_model
 from tests.export.models import write_checkpoint
 from tests.toys import DHBC
 
@@ -11,5 +11,5 @@ def exports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports") / "小龙虾 1"
     checkpoint = write_checkpoint(folder / "model.ckpt", DHBC)
     for suffix in (".onnx", ".xml"):
-        export(checkpoint, checkpoint.with_suffix(suffix))
+        export_model(checkpoint, checkpoint.with_suffix(suffix))
     return folder

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 from crayfish_mm.config import load_config
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 

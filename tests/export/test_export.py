@@ -9,10 +9,10 @@ from pycocotools import mask as coco_mask
 from crayfish_mm import CrayfishError, Predictor
 from crayfish_mm.cli import main
 from crayfish_mm.config import shipped_configs
-from crayfish_mm.experiments import exporting
 from crayfish_mm.export.parity import check_parity
-from crayfish_mm.runtime.onnx_backend import onnxruntime
-from crayfish_mm.runtime.openvino_backend import openvino
+from crayfish_mm.runtime.backends.onnx import onnxruntime
+from crayfish_mm.runtime.backends.openvino import openvino
+from crayfish_mm.workflows import export as exporting
 from tests.export.models import write_checkpoint
 from tests.toys import DHBC
 
@@ -50,7 +50,7 @@ def test_the_graphs_are_right_for_a_batch_of_two(exports, reference, toys):
 
 
 def test_openvino_takes_more_shapes_than_it_compiles_for(exports, reference, monkeypatch):
-    monkeypatch.setattr("crayfish_mm.runtime.openvino_backend._MOST_SHAPES", 0)
+    monkeypatch.setattr("crayfish_mm.runtime.backends.openvino._MOST_SHAPES", 0)
     network = Predictor(exports / "model.xml", precision="float32").network
     for shape in ((32, 96, 3), (96, 64, 3)):
         pixels = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
@@ -110,7 +110,7 @@ def test_int8_that_loses_too_much_is_not_written(toy_run, exports, tmp_path, mon
 
     monkeypatch.setattr("crayfish_mm.export.quantise.quantise", ruin)
     with pytest.raises(CrayfishError, match="INT8 takes bbox_mAP on val from"):
-        exporting.export(toy_run / "best.ckpt", tmp_path / "model.onnx", int8=True)
+        exporting.export_model(toy_run / "best.ckpt", tmp_path / "model.onnx", int8=True)
     assert list(tmp_path.iterdir()) == []
 
 
@@ -142,7 +142,7 @@ def test_mistakes(exports, monkeypatch, capsys, arguments, message):
 def test_mmdetection_is_refused(tmp_path):
     checkpoint = write_checkpoint(tmp_path / "model.ckpt", "configs/mmdet/rtmdet_ins_tiny.py", live=False)
     with pytest.raises(CrayfishError, match="one of MMDetection's detectors"):
-        exporting.export(checkpoint, tmp_path / "model.onnx")
+        exporting.export_model(checkpoint, tmp_path / "model.onnx")
 
 
 def test_damaged_and_foreign_files_are_named(exports, tmp_path):
@@ -170,5 +170,5 @@ def test_damaged_and_foreign_files_are_named(exports, tmp_path):
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.stem)
 def test_every_config_exports(config, name, tmp_path):
-    exporting.export(write_checkpoint(tmp_path / "model.ckpt", config), tmp_path / name)
+    exporting.export_model(write_checkpoint(tmp_path / "model.ckpt", config), tmp_path / name)
     assert len(Predictor(tmp_path / name, conf=0, max_det=3)(np.zeros((50, 50, 3), np.uint8))) == 3

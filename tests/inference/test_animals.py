@@ -9,18 +9,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.inference.batch import predict_sources
+from crayfish_mm import Predictor
+from crayfish_mm.animals.record import Animal
+from crayfish_mm.detection.masks import CropMask
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.stream import Stream
-from crayfish_mm.runtime.masks import CropMask
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.results import Result
-from crayfish_mm.runtime.sexing import Animal
-from crayfish_mm.runtime.sources import Shot, Source
+from crayfish_mm.runtime.frames import VideoFrame
+from crayfish_mm.runtime.sources import Source
+from crayfish_mm.workflows.predict import predict_sources
 from tests.streams import card
 
 PARTS = ["头胸部", "腹部", "螯足"]
-FRAME = Frame(640, 480, 640, 480)
+FRAME = ResizePlan(640, 480, 640, 480)
 
 
 def result(classes, *instances):
@@ -33,6 +34,13 @@ def result(classes, *instances):
     return Result(640, 480, classes, boxes, np.full(len(boxes), 0.9), np.int64([n for n, _ in instances]), masks)
 
 
+def sexed(box, sex="undetermined", **known):
+    """A sexing model's result, with its one animal ready."""
+    found = result(["cray", "female", "male"])
+    vars(found)["animals"] = [Animal(box=box, score=0.9, sex=sex, **known)]
+    return found
+
+
 def crayfish(x, y=200, tail=90, claw=True):
     parts = [(0, (x, y - 24, x + 100, y + 24)), (1, (x - tail, y - 20, x, y + 20))]
     return parts + [(2, (x + 62, y + 24, x + 182, y + 40))] * claw
@@ -41,20 +49,25 @@ def crayfish(x, y=200, tail=90, claw=True):
 class Script(Source):
     """Both the source and the predictor."""
 
+    network = SimpleNamespace(has_masks=True)
+    checked_scale = Predictor.checked_scale
+
     def __init__(self, results):
         super().__init__("script")
         self.results, self.card = list(results), card(results[0].classes)
 
     def read(self):
-        return (Shot(np.zeros((480, 640, 3), np.uint8), number, number / 10) for number in range(len(self.results)))
+        return (
+            VideoFrame(np.zeros((480, 640, 3), np.uint8), number, number / 10) for number in range(len(self.results))
+        )
 
     def time(self):
         return 0.0
 
-    def __call__(self, _):
+    def __call__(self, _, mm_per_pixel=None):
         if isinstance(answer := self.results.pop(0), Exception):
             raise answer
-        return answer
+        return replace(answer, mm_per_pixel=mm_per_pixel) if mm_per_pixel else answer
 
 
 def streamed(results, **options):
@@ -65,9 +78,9 @@ def streamed(results, **options):
 
 def test_predict_writes_a_row_per_animal(tmp_path):
     Image.new("RGB", (640, 480)).save(tmp_path / "=a.png")
-    script = Script([result(PARTS, *crayfish(200), (1, (400, 400, 490, 440)))])
+    script = Script([replace(result(PARTS, *crayfish(200), (1, (400, 400, 490, 440))), mm_per_pixel=0.5)])
     script.read = lambda path: path
-    summary = predict_sources(script, [tmp_path / "=a.png"], tmp_path, ["csv", "jsonl", "overlay"], mm_per_pixel=0.5)
+    summary = predict_sources(script, [tmp_path / "=a.png"], tmp_path, ["csv", "jsonl", "overlay"])
     assert summary["animals"] == {"found": 2, "doubtful": 1, "missing_claws": 1}
     with (tmp_path / "animals.csv").open(encoding="utf-8-sig") as file:
         whole, half = csv.DictReader(file)
@@ -81,9 +94,17 @@ def test_predict_writes_a_row_per_animal(tmp_path):
     assert red > green + 80
 
 
-def test_a_scale_is_refused_where_nothing_is_measured(tmp_path):
-    with pytest.raises(CrayfishError, match="--mm-per-pixel needs"):
-        predict_sources(SimpleNamespace(card=card()), [], tmp_path, ["csv"], mm_per_pixel=1)
+def test_whole_animals_get_rows_too(tmp_path):
+    Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
+    found = result(["shrimp"], (0, (20, 50, 100, 54)), (0, (20, 50, 72, 54)), (0, (0, 200, 60, 204)))
+    script = Script([replace(found, mm_per_pixel=0.5)])
+    script.read = lambda path: path
+    summary = predict_sources(script, [tmp_path / "a.png"], tmp_path, ["csv"])
+    assert summary["animals"] == {"found": 2, "doubtful": 1}
+    with (tmp_path / "animals.csv").open(encoding="utf-8-sig") as file:
+        whole, cut_off = csv.DictReader(file)
+    assert (whole["label"], whole["unit"], whole["doubts"], cut_off["doubts"]) == ("shrimp", "mm", "", "at the edge")
+    assert (float(whole["length"]), float(whole["area"])) == pytest.approx((40, 80), rel=0.02)
 
 
 def test_neighbours_keep_their_tracks_through_misses_and_one_bad_view_decides_nothing():
@@ -118,18 +139,19 @@ def test_a_loose_abdomen_is_a_fragment():
 def test_the_views_of_a_track_give_one_sex(views, answer):
     frames = []
     for step, (female, male) in enumerate(views):
-        view = Animal((20 + 9 * step, 100, 220 + 9 * step, 300), 0.9, female=female, male=male, reason="weak evidence")
+        answer_of_view = dict(reason="weak evidence")
         if max(female, male) > 0.5:
-            view = replace(view, sex="female" if female else "male", confidence=female + male, reason=None)
-        frames.append(replace(result(["cray", "female", "male"]), animals=[view]))
+            answer_of_view = dict(sex="female" if female else "male", confidence=female + male)
+        frames.append(sexed((20 + 9 * step, 100, 220 + 9 * step, 300), female=female, male=male, **answer_of_view))
     (found,), end = streamed(frames)
     assert ((found["sex"], found["reason"]), end["sex_ratio"][answer[0]]) == (answer, 1)
 
 
 def test_a_gonad_seen_only_at_the_edge_still_decides():
-    seen = Animal((90, 0, 300, 300), 0.9, "male", 0.8, male=0.8, gonad=(190, 140, 210, 160))
-    views = [seen, seen, Animal((90, 20, 300, 300), 0.9, reason="no gonad")]
-    (found,), _ = streamed([replace(result(["cray", "female", "male"]), animals=[view]) for view in views])
+    seen = sexed(
+        (90, 0, 300, 300), "male", confidence=0.8, male=0.8, gonad=(190, 140, 210, 160), doubts=("at the edge",)
+    )
+    (found,), _ = streamed([seen, seen, sexed((90, 20, 300, 300), reason="no gonad")])
     assert (found["sex"], found["doubts"]) == ("male", ["at the edge"])
 
 

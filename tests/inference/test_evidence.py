@@ -8,7 +8,7 @@ import torch
 
 from crayfish_mm import CrayfishError, Predictor
 from crayfish_mm.cli import main
-from crayfish_mm.runtime.card import ModelCard
+from crayfish_mm.detection.card import ModelCard
 from tests.streams import picture
 
 CLASSES = ["cephalothorax", "abdomen", "claw", "walking_leg"]
@@ -52,7 +52,7 @@ def predict(monkeypatch):
 
 
 def claws(result):
-    (body,) = result.bodies
+    (body,) = result.animals
     return body.left_claw.state, body.right_claw.state
 
 
@@ -89,14 +89,14 @@ def test_where_colours_cannot_tell_the_model_must_have_found_the_other_claw(pred
 )
 def test_hiding_instances_does_not_change_the_animal(predict, options):
     parts = crayfish(left=0.55)
-    (usual,), result = predict(parts, painted(parts)).bodies, predict(parts, painted(parts), **options)
-    assert result.bodies == [replace(usual, parts=tuple(range(len(result))))]
+    (usual,), result = predict(parts, painted(parts)).animals, predict(parts, painted(parts), **options)
+    assert result.animals == [replace(usual, parts=tuple(range(len(result))))]
     assert result.truncated == ("max_det" in options)
 
 
 def test_a_low_conf_adds_animals_but_takes_no_claws_from_them(predict):
     weak = [(kind, score / 3, box) for kind, score, box in crayfish(left=None)]
-    assert predict(weak, painted(weak)).bodies == predict(crayfish(), painted([]), conf=0.95).bodies == []
+    assert predict(weak, painted(weak)).animals == predict(crayfish(), painted([]), conf=0.95).animals == []
     assert claws(predict(weak, painted(weak), conf=0.1)) == ("unknown", "present")
 
 
@@ -110,7 +110,7 @@ def test_a_tray_of_200_loses_nothing(predict, max_det):
     result = predict(*tray(200), **({"max_det": max_det} if max_det else {}))
     assert (len(result), result.truncated) == (max_det or 2400, max_det == 300)
     assert result.to_dict().get("truncated", False) == result.truncated
-    answers = [(round(b.length), b.left_claw.state, b.right_claw.state, b.legs, b.doubts) for b in result.bodies]
+    answers = [(round(b.length), b.left_claw.state, b.right_claw.state, b.legs, b.doubts) for b in result.animals]
     assert answers == [(190, "present", "present", 8, ())] * 200
 
 
@@ -126,7 +126,7 @@ def test_a_tray_of_200_loses_nothing(predict, max_det):
 def test_a_limit_inside_the_model_is_named(predict, model, named):
     parts = crayfish(left=None)
     result = predict(parts, painted(parts), model=model)
-    assert (result.bodies[0].doubts, claws(result)[0]) == (
+    assert (result.animals[0].doubts, claws(result)[0]) == (
         (("parts left out",), "unknown") if named else ((), "missing")
     )
     assert named in result.truncation if named else not result.truncated

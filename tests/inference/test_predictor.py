@@ -5,7 +5,7 @@ from pycocotools import mask as coco_mask
 
 from crayfish_mm import CrayfishError, Predictor
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 
 @pytest.fixture(scope="module")

@@ -4,15 +4,16 @@ import json
 import resource
 from contextlib import contextmanager
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import read_image, write_jpeg
 from crayfish_mm.data.convert import convert_dataset
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.inference.batch import predict_sources
 from crayfish_mm.inference.stream import event_log
-from crayfish_mm.runtime.images import read_image, write_jpeg
+from crayfish_mm.workflows.predict import predict_sources
 from tests.data.labelled import labelme, scan, shape, texture, write, write_image
 from tests.inference.test_animals import PARTS, crayfish, result
 from tests.streams import card
@@ -24,6 +25,7 @@ class Model:
     """Finds an animal at `x`, but nothing in an image named `blank`, and is interrupted at one named `stop`."""
 
     card = card(PARTS)
+    network = SimpleNamespace(has_masks=True)
 
     def __init__(self, x=200):
         self.x = x

@@ -1,7 +1,7 @@
 import pytest
 
 from crayfish_mm.config import load_config
-from crayfish_mm.experiments.complexity import complexity
+from crayfish_mm.models.complexity import complexity
 from crayfish_mm.models.detectors.base import build_detector
 
 TABLE = {"model.backbone.preset": "table"}

@@ -8,7 +8,7 @@ import torch
 from mmdet.structures import DetDataSample
 
 from crayfish_mm.config import load_config, shipped_configs
-from crayfish_mm.data.transforms.labels import Labels
+from crayfish_mm.data.transforms.labels import TrainingTargets
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.registry import TRANSFORMS, build
 from crayfish_mm.training.datamodule import Batch
@@ -16,7 +16,7 @@ from crayfish_mm.training.optimizers import build_optimizer
 from crayfish_mm.training.settings import Settings
 
 CONFIGS = sorted(path for path in shipped_configs().glob("[!_]*/*.py") if path.parent.name != "sweeps")
-NONE = Labels(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 4), np.int64), [])
+NONE = TrainingTargets(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 4), np.int64), [])
 CHANGES = {
     "mask_rcnn_r50": {"model.train_cfg.rcnn.sampler.num": 16, "model.test_cfg.rcnn.max_per_img": 7},  # for speed
     "dino_r50": {"model.num_queries": 130, "model.dn_cfg.group_cfg.num_dn_queries": 4},  # still more than its cells
@@ -26,7 +26,9 @@ CHANGES = {
 
 def one_object(mask_stride):
     window = np.array([[4, 8, 48, 40]]) // mask_stride
-    return Labels(np.float32([[8, 12, 48, 44]]), np.array([1]), window, [np.full(window[0, :1:-1], 200, np.uint8)])
+    return TrainingTargets(
+        np.float32([[8, 12, 48, 44]]), np.array([1]), window, [np.full(window[0, :1:-1], 200, np.uint8)]
+    )
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -9,13 +9,13 @@ from pycocotools import mask as coco_mask
 from torch.nn import functional
 
 from crayfish_mm import CrayfishError
-from crayfish_mm.data.transforms.labels import Labels
+from crayfish_mm.data.transforms.labels import TrainingTargets
+from crayfish_mm.detection.masks import MASK_LEVEL, FilterMask
+from crayfish_mm.detection.postprocess import postprocess
+from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.models.heads.assigner import Assignment
 from crayfish_mm.models.heads.filters import FilterMaskHead
 from crayfish_mm.registry import MODELS, build
-from crayfish_mm.runtime.masks import MASK_LEVEL, FilterMask
-from crayfish_mm.runtime.postprocess import postprocess
-from crayfish_mm.runtime.preprocess import Frame
 from crayfish_mm.training.datamodule import Batch
 
 K, HIDDEN = 3, 4
@@ -37,14 +37,14 @@ def whole_logits(prototypes, filters, box):
 @given(st.integers(0, 10_000), st.integers(5, 300), st.integers(5, 300))
 def test_a_predicted_mask_is_the_enlarged_network_output_and_its_box_is_tight(seed, width, height):
     torch.manual_seed(seed)
-    frame = Frame.fit(width, height, 64, "letterbox")
-    rows, columns = frame.input_shape
+    plan = ResizePlan.fit(width, height, 64, "letterbox")
+    rows, columns = plan.input_shape
     prototypes, filters = torch.randn(rows // 2, columns // 2, K), torch.randn(HIDDEN * (K + 4) + 1)
     box = (torch.rand(2, 2).sort(0).values * torch.tensor([width, height])).flatten().numpy().astype(float)
-    mask = FilterMask(prototypes.numpy(), filters.numpy(), box.tolist(), frame)
+    mask = FilterMask(prototypes.numpy(), filters.numpy(), box.tolist(), plan)
 
-    inner = box * np.tile(frame.scale, 2)
-    x, y = ((torch.arange(side) + 0.5) * scale for side, scale in zip((width, height), frame.scale, strict=True))
+    inner = box * np.tile(plan.scale, 2)
+    x, y = ((torch.arange(side) + 0.5) * scale for side, scale in zip((width, height), plan.scale, strict=True))
     grid = torch.stack(torch.meshgrid(x / columns * 2 - 1, y / rows * 2 - 1, indexing="xy"), -1)[None].float()
     cells = whole_logits(prototypes, filters, inner.tolist()).sigmoid()[None, None]
     excess = functional.grid_sample(cells, grid, padding_mode="border", align_corners=False)[0, 0] - MASK_LEVEL
@@ -53,7 +53,7 @@ def test_a_predicted_mask_is_the_enlarged_network_output_and_its_box_is_tight(se
         reach = 0.1 * (high - low) + slack
         return (at > low - reach) & (at < min(high + reach, pixels))
 
-    found, sides = torch.from_numpy(coco_mask.decode(mask.rle()) > 0), (frame.resized_width, frame.resized_height)
+    found, sides = torch.from_numpy(coco_mask.decode(mask.rle()) > 0), (plan.resized_width, plan.resized_height)
     # The search ends between 2 and 4 input pixels past the margin, and its last cells have no outer neighbours.
     sure = near(y, *inner[1::2], sides[1] - 1, 1)[:, None] & near(x, *inner[::2], sides[0] - 1, 1)
     possible = near(y, *inner[1::2], np.inf, 4)[:, None] & near(x, *inner[::2], np.inf, 4)
@@ -75,23 +75,23 @@ def squares():
 
 
 def test_masks_give_their_instances_boxes_and_scores():
-    frame = Frame(64, 64, 64, 64)
-    found = postprocess(squares(), frame, ["a"], 0.1, 10, 0.6)
+    plan = ResizePlan(64, 64, 64, 64)
+    found = postprocess(squares(), plan, ["a"], 0.1, 10, 0.6)
     assert found.scores == pytest.approx([0.6, 0.9 * 0.5**2])
     # Between centres 2 pixels apart, a coverage that goes from 0 to 1 passes 0.45 at 0.9, and one to 0.5 at 1.8.
     assert found.boxes == pytest.approx(np.array([[31.9, 35.9, 52.1, 56.1], [4.8, 4.8, 23.2, 23.2]]), abs=1e-3)
     assert coco_mask.toBbox(found.rles[0]).tolist() == [32, 36, 20, 20]
-    assert len(postprocess(squares(), frame, ["a"], 0.3, 10, 0.6)) == 1
-    assert postprocess(squares(), frame, ["a"], 0.7, 10, 0.6).boxes.shape == (0, 4)
-    everything = postprocess(squares(), frame, ["a"], 0, 10, 0.6)
+    assert len(postprocess(squares(), plan, ["a"], 0.3, 10, 0.6)) == 1
+    assert postprocess(squares(), plan, ["a"], 0.7, 10, 0.6).boxes.shape == (0, 4)
+    everything = postprocess(squares(), plan, ["a"], 0, 10, 0.6)
     assert everything.boxes[2].tolist() == [40, 2, 60, 20] and everything.polygons[2] == []
 
 
 def test_two_boxes_that_find_one_mask_count_once():
     twice = {name: array if name == "prototypes" else array[[1, 1]] for name, array in squares().items()}
     twice["boxes"][0] = 26, 30, 60, 62  # Its IoU with the other is a third.
-    assert len(postprocess(twice, Frame(64, 64, 64, 64), ["a"], 0.1, 10, None)) == 2
-    assert len(postprocess(twice, Frame(64, 64, 64, 64), ["a"], 0.1, 10, 0.6)) == 1
+    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, None)) == 2
+    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, 0.6)) == 1
 
 
 @given(st.integers(0, 10_000))
@@ -104,7 +104,9 @@ def test_the_loss_equals_a_loop_over_points(seed):
     windows = np.hstack([corners, rng.integers(1, (48, 32) - corners + 1)])
     crops = [rng.integers(0, 256, (tall, wide), np.uint8) for *_, wide, tall in windows]
     boxes = np.float32(np.hstack([corners, corners + windows[:, 2:]]) * 2)
-    labels = [Labels(boxes[part], np.zeros(3, int)[part], windows[part], crops[part]) for part in np.s_[:1, 1:]]
+    labels = [
+        TrainingTargets(boxes[part], np.zeros(3, int)[part], windows[part], crops[part]) for part in np.s_[:1, 1:]
+    ]
     points, positive = torch.tensor([[0, 4, 2], [11, 15, 19], [10, 12, 13]]), torch.rand(3, 3) < 0.7
     assigned = Assignment(points, positive, torch.rand(3, 3) * positive)
     found = head.loss(filters, prototypes, assigned, Batch(torch.zeros(2, 3, 64, 96), labels).samples())["loss_mask"]

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from crayfish_mm import models  # noqa: F401  It puts the stand-ins on mmcv's path.
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import torch
 import torchvision
 from torch.testing import assert_close
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.backbones.mmdet import MMDetBackbone
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.cuda_graph import capture_raw

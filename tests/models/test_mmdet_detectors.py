@@ -17,22 +17,22 @@ from pycocotools import mask as coco_mask
 from torch.testing import assert_close
 
 from crayfish_mm import Predictor
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config, override
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.data.formats import ReadOptions, read_dataset
-from crayfish_mm.data.transforms.labels import Labels
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.complexity import complexity
-from crayfish_mm.experiments.scoring import score
+from crayfish_mm.data.transforms.labels import TrainingTargets
+from crayfish_mm.detection.postprocess import postprocess
+from crayfish_mm.detection.resize import ResizePlan
+from crayfish_mm.detection.shapes import pieces_to_rle
+from crayfish_mm.models.complexity import complexity
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.models.mmdet_masks import cropped, pasted
-from crayfish_mm.runtime.postprocess import postprocess
-from crayfish_mm.runtime.preprocess import Frame
-from crayfish_mm.runtime.shapes import pieces_to_rle
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.datamodule import Batch, CrayfishData
 from crayfish_mm.training.fit import fit
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.workflows.evaluate import score
 from tests.toys import as_options, quick, write_toys
 
 ORIGINALS = {
@@ -83,8 +83,8 @@ def original(name, spec, detector):
 def labelled(images):
     """A triangle in the first image and nothing in the second: our samples, and the triangle's mask."""
     triangle = np.tri(40, 50, dtype=np.uint8)
-    one = Labels(np.float32([[20, 10, 60, 50]]), np.array([1]), np.array([[20, 10, 50, 40]]), [triangle * 255])
-    none = Labels(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 4), np.int64), [])
+    one = TrainingTargets(np.float32([[20, 10, 60, 50]]), np.array([1]), np.array([[20, 10, 50, 40]]), [triangle * 255])
+    none = TrainingTargets(np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros((0, 4), np.int64), [])
     return Batch(images, [one, none]).samples(), np.pad(triangle, ((10, 46), (20, 58)))
 
 
@@ -123,7 +123,7 @@ def test_losses_and_predictions_are_mmdetections(name):
             (getattr(part, "test_cfg", None) or {}).update(score_thr=0.0)
     wanted = theirs("predict")[0].pred_instances
     wanted = wanted[(wanted.bboxes[:, 2:] > wanted.bboxes[:, :2]).all(1)]
-    found = postprocess(detector.outputs(images)[0], Frame(128, 96, 128, 96), (), 0, 300, None)
+    found = postprocess(detector.outputs(images)[0], ResizePlan(128, 96, 128, 96), (), 0, 300, None)
     assert len(found) == len(wanted) > 0
     assert_close(torch.from_numpy(found.scores), wanted.scores, atol=1e-4, rtol=1e-3)
     # Near ties may change places, so each is looked for among all.
@@ -190,17 +190,15 @@ def test_targets_have_the_pixels_that_pycocotools_gives(tmp_path):
 
 @pytest.mark.parametrize("soft", [False, True])
 def test_masks_reach_the_original_as_if_enlarged_whole(soft):
-    frame = Frame.fit(1000, 700, 64, "letterbox")  # 64 x 45, padded to 64 x 64
+    plan = ResizePlan.fit(1000, 700, 64, "letterbox")  # 64 x 45, padded to 64 x 64
     y, x = np.mgrid[:64, :64] + 0.5
     rings = [3 - np.abs(np.hypot(x - cx, y - cy) - 8) for cx, cy in ((30, 20), (60, 40), (30, 90), (900, 0))]
     cover = torch.from_numpy(np.stack(rings)).float().sigmoid()
     masks = (cover * 255).to(torch.uint8) if soft else cover > 0.5
     outputs = {"boxes": np.tile(np.float32([0, 0, 9, 9]), (4, 1)), "scores": np.float32([[0.9, -1]] * 4)}
-    found = postprocess(outputs | cropped(masks, 0.5), frame, (), 0, 9, None)
+    found = postprocess(outputs | cropped(masks, 0.5), plan, (), 0, 9, None)
 
-    centres = [
-        (torch.arange(side) + 0.5) * scale / 32 - 1 for side, scale in zip((1000, 700), frame.scale, strict=True)
-    ]
+    centres = [(torch.arange(side) + 0.5) * scale / 32 - 1 for side, scale in zip((1000, 700), plan.scale, strict=True)]
     grid = torch.stack(torch.meshgrid(*centres, indexing="xy"), -1)[None]
     whole = torch.nn.functional.grid_sample(masks[None].float(), grid, padding_mode="border", align_corners=False)[0]
     excess = whole.numpy() - (127 if soft else 0.5)
@@ -214,7 +212,7 @@ def test_masks_reach_the_original_as_if_enlarged_whole(soft):
 )
 def test_finding_nothing(name, key):
     outputs = build_detector(model(name, {key: 1.0}), 2).eval().outputs(torch.zeros(1, 3, 64, 64))[0]
-    assert postprocess(outputs, Frame(64, 64, 64, 64), (), 0, 9, None).to_dict()["instances"] == []
+    assert postprocess(outputs, ResizePlan(64, 64, 64, 64), (), 0, 9, None).to_dict()["instances"] == []
 
 
 def test_mask_rcnn_has_the_papers_size():

@@ -10,8 +10,8 @@ from torch import nn
 from torch.testing import assert_close
 from torchvision.ops import box_iou
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config, shipped_configs
-from crayfish_mm.errors import CrayfishError
 from crayfish_mm.models.backbones.resnet import ResNetD
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.models.losses.matcher import HungarianMatcher

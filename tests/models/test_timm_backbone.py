@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.models.backbones.probe import probe
 from crayfish_mm.models.backbones.timm import TimmBackbone
 

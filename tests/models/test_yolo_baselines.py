@@ -5,10 +5,10 @@ import copy
 import pytest
 import torch
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config, override, shipped_configs
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.complexity import complexity
 from crayfish_mm.models.backbones.graph import GraphBackbone
+from crayfish_mm.models.complexity import complexity
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.models.necks.graph import GraphNeck
 from crayfish_mm.models.scale import SCALES

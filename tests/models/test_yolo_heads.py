@@ -12,7 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torchvision.ops import box_iou, complete_box_iou
 
 from crayfish_mm.config import load_config
-from crayfish_mm.data.transforms.labels import Labels
+from crayfish_mm.data.transforms.labels import TrainingTargets
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.models.targets import Targets
 from crayfish_mm.training.datamodule import Batch
@@ -142,7 +142,9 @@ def test_a_cell_feeds_its_own_points_from_their_starting_biases(yolov5):
 def test_the_one_to_one_head_learns_each_objects_best_point():
     detector = built("yolov10s", NANO | {"model.box_head.assigner.min_side": 0})
     boxes = torch.tensor([[5.0, 6, 40, 38], [50, 20, 90, 61]])
-    labels = Labels(boxes.numpy(), np.array([2, 0]), np.zeros((2, 4), np.int64), [np.zeros((0, 0), np.uint8)] * 2)
+    labels = TrainingTargets(
+        boxes.numpy(), np.array([2, 0]), np.zeros((2, 4), np.int64), [np.zeros((0, 0), np.uint8)] * 2
+    )
     logits, sides = torch.randn(1, len(POINTS), 3), torch.randn(1, len(POINTS), 4, 16) * 0.3 - 0.5 * torch.arange(16)
     overlap = complete_box_iou(boxes, detector.decode([logits, sides], (HEIGHT, WIDTH))["boxes"][0]).clamp(min=0)
     wanted, box_loss = torch.zeros_like(logits), 0
@@ -207,7 +209,7 @@ def drawn_scenes():
         boxes[:, 2:] += boxes[:, :2]
         cells = (np.stack([disc, bar]).reshape(2, HEIGHT // 4, 4, WIDTH // 4, 4).mean((2, 4)) * 255).astype(np.uint8)
         crops = [cell[top : top + h, left : left + w] for cell, (left, top, w, h) in zip(cells, windows, strict=True)]
-        labels.append(Labels(boxes, np.arange(2), windows, crops))
+        labels.append(TrainingTargets(boxes, np.arange(2), windows, crops))
     return torch.from_numpy(images).permute(0, 3, 1, 2), labels, masks
 
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 from torchvision.ops import complete_box_iou
 
 from crayfish_mm.config import load_config
-from crayfish_mm.data.transforms.labels import Labels
+from crayfish_mm.data.transforms.labels import TrainingTargets
 from crayfish_mm.models.boxes import complete_iou
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.models.heads.assigner import TaskAlignedAssigner
@@ -29,7 +29,7 @@ def random_labels(rng, count):
     boxes = np.concatenate([corner, corner + size], 1).astype(np.float32)
     windows = np.concatenate([corner // 4, size // 4 + 1], 1).astype(np.int64)
     crops = [rng.integers(0, 256, (height, width), np.uint8) for *_, width, height in windows]
-    return Labels(boxes, rng.integers(0, 3, count), windows, crops)
+    return TrainingTargets(boxes, rng.integers(0, 3, count), windows, crops)
 
 
 def literal_losses(raw, batch, dice_weight):

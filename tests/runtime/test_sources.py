@@ -13,8 +13,9 @@ import cv2
 import numpy as np
 import pytest
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.sources import LiveSource, Shot, open_source, without_secrets
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.runtime.frames import VideoFrame
+from crayfish_mm.runtime.sources import LiveSource, open_source, without_secrets
 from crayfish_mm.runtime.video import Fault, VideoWriter
 from tests.streams import PASSWORD, picture, rtsp_camera, write_video
 
@@ -36,11 +37,11 @@ def test_a_file_that_breaks_off_is_a_fault(tmp_path):
         stream = file.add_stream("mjpeg", 10, width=160, height=96, pix_fmt="yuvj420p")
         for x in range(60):
             file.mux(stream.encode(av.VideoFrame.from_ndarray(picture(x), format="rgb24")))
-    assert all(isinstance(item, Shot) for item in open_source(str(tmp_path / "whole.avi")).read())
+    assert all(isinstance(item, VideoFrame) for item in open_source(str(tmp_path / "whole.avi")).read())
     data = (tmp_path / "whole.avi").read_bytes()
     (tmp_path / "cut.avi").write_bytes(data[: len(data) // 2])
     source = open_source(str(tmp_path / "cut.avi"))
-    assert sum(isinstance(item, Shot) for item in source.read()) > 10
+    assert sum(isinstance(item, VideoFrame) for item in source.read()) > 10
     assert "of 60 frames" in source.failure
 
 
@@ -67,7 +68,7 @@ def test_a_trimmed_mp4_is_whole_until_it_is_cut_short(first, count, tmp_path):
         cut = [packet.pos for packet in file.demux() if packet.size][20]
     path.write_bytes(data[:cut])
     source = open_source(str(path))
-    assert 0 < sum(isinstance(item, Shot) for item in source.read()) < count
+    assert 0 < sum(isinstance(item, VideoFrame) for item in source.read()) < count
     assert "breaks off after 20 of" in source.failure
 
 
@@ -171,7 +172,7 @@ class Webcam:
         pass
 
 
-@pytest.mark.parametrize(("brightness", "kind"), [(1, Shot), (0, Fault)])
+@pytest.mark.parametrize(("brightness", "kind"), [(1, VideoFrame), (0, Fault)])
 def test_a_webcam_may_take_longer_than_the_timeout_to_open(brightness, kind, monkeypatch):
     class Slow(Webcam):
         def __init__(self, index):
@@ -196,7 +197,7 @@ def test_macos_is_asked_for_the_camera_from_the_main_thread(monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", Guarded)
     monkeypatch.setattr(sys, "platform", "darwin")
     monkeypatch.setattr("crayfish_mm.runtime.sources._PERMISSION_PAUSE", 0, raising=False)
-    assert isinstance(next(open_source("0").read()), Shot)
+    assert isinstance(next(open_source("0").read()), VideoFrame)
 
 
 @pytest.mark.parametrize("act", ["end", "stall", "garble"])
@@ -206,7 +207,7 @@ def test_an_rtsp_camera_fails_and_comes_back(act, capfd):
         runs = itertools.groupby(source.read(), type)
         seen = [(kind, next(items)) for kind, items in itertools.islice(runs, 3)]
         source.stopped = True
-    assert [kind for kind, _ in seen] == [Shot, Fault, Shot]
+    assert [kind for kind, _ in seen] == [VideoFrame, Fault, VideoFrame]
     assert left_of_block(seen[2][1]) == 60
     assert PASSWORD not in seen[1][1].message + source.name + "".join(capfd.readouterr())
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 from tests.toys import DHBC, as_options, quick, write_toys

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.train import train
+from crayfish_mm.workflows.train import train
 from tests.toys import DHBC, as_options, quick, write_toys
 
 TRAIN = [sys.executable, "-m", "crayfish_mm", "train", DHBC]
@@ -53,7 +53,7 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
         process.kill()
     assert not (tmp_path / "broken" / "metrics.json").exists()
     for changes in (whole, broken):
-        train(load_config(DHBC, changes), "", resume=True)
+        train(load_config(DHBC, changes), resume=True)
     weights = (
         torch.load(tmp_path / name / "last.ckpt", weights_only=True)["state_dict"] for name in ("whole", "broken")
     )
@@ -63,4 +63,4 @@ def test_a_killed_run_resumes_to_the_same_weights(data, tmp_path):
 def test_too_few_slurm_tasks_are_an_error_and_not_a_hang(data, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "1")
     with pytest.raises(CrayfishError, match="--ntasks-per-node=2"):
-        train(load_config(DHBC, quick(data, tmp_path / "run") | {"devices": 2}), "")
+        train(load_config(DHBC, quick(data, tmp_path / "run") | {"devices": 2}))

@@ -12,15 +12,15 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.train import train
 from crayfish_mm.inference import torch_backend
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training import cuda_graph, hardware
 from crayfish_mm.training.cuda_graph import capture_raw
 from crayfish_mm.training.datamodule import Batch
 from crayfish_mm.training.hardware import pick_device
+from crayfish_mm.workflows.train import train
 from tests.toys import DHBC, quick, write_toys
 
 OLD_DRIVER = "The NVIDIA driver on your system is too old (found version 11040). Please update your GPU driver."
@@ -264,7 +264,7 @@ def test_a_gpu_that_cannot_compute_gives_the_cpu_and_advice(message, advice, unu
 def test_lightning_and_its_workers_train_beside_an_old_driver(accelerator, warnings, unusable_gpus, tmp_path, capsys):
     unusable_gpus(OLD_DRIVER)
     changes = quick(write_toys(tmp_path / "toys", 10), tmp_path / "run", epochs=1)
-    metrics = train(load_config(DHBC, changes | {"accelerator": accelerator, "data.workers": 1}), "")
+    metrics = train(load_config(DHBC, changes | {"accelerator": accelerator, "data.workers": 1})).metrics
     assert metrics["device"].startswith("CPU")
     assert capsys.readouterr().err.count("Update the NVIDIA driver") == warnings
 

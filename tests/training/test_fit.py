@@ -7,11 +7,11 @@ import pytest
 import torch
 from lightning import Callback
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.train import train
 from crayfish_mm.training.datamodule import EpochBatches
 from crayfish_mm.training.lock import owning
+from crayfish_mm.workflows.train import train
 from tests.toys import DHBC, as_options, quick, write_toys
 
 DETR = "configs/scm_detr/scm_detr_r18.py"
@@ -32,7 +32,7 @@ def few(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_pictures(monkeypatch):
     for name in ("write_report", "plot_history"):
-        monkeypatch.setattr(f"crayfish_mm.experiments.train.{name}", lambda *args: None)
+        monkeypatch.setattr(f"crayfish_mm.workflows.train.{name}", lambda *args: None)
 
 
 def log(work_dir):
@@ -53,11 +53,11 @@ class PowerCut(Callback):
 )
 def test_a_resumed_run_ends_as_an_unbroken_one(few, tmp_path, config, changes):
     whole, broken = (load_config(config, quick(few, tmp_path / name, epochs=4) | changes) for name in "ab")
-    train(whole, "")
+    train(whole)
     with pytest.raises(TimeoutError):
-        train(broken, "", resume=True, callbacks=[PowerCut()])
+        train(broken, resume=True, callbacks=[PowerCut()])
     assert len(log(tmp_path / "b")) == 2
-    train(broken, "", resume=True)
+    train(broken, resume=True)
     assert log(tmp_path / "a") == log(tmp_path / "b")
     first, second = (torch.load(tmp_path / name / "last.ckpt", weights_only=True) for name in "ab")
     for part in ("state_dict", "training_state_dict"):
@@ -67,14 +67,17 @@ def test_a_resumed_run_ends_as_an_unbroken_one(few, tmp_path, config, changes):
 def test_a_run_is_not_overwritten_or_resumed_as_another(few, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     changes = quick(few, None, epochs=1) | {"work_dir": None}
-    folders = [train(load_config(DHBC, changes), "run", resume)["work_dir"] for resume in (False, False, True)]
+    folders = [
+        train(load_config(DHBC, changes), name="run", resume=resume).metrics["work_dir"]
+        for resume in (False, False, True)
+    ]
     assert folders == ["work_dirs/run", "work_dirs/run_2", "work_dirs/run_2"]
     with pytest.raises(CrayfishError, match="already holds a run"):
-        train(load_config(DHBC, changes | {"work_dir": "work_dirs/run"}), "run")
+        train(load_config(DHBC, changes | {"work_dir": "work_dirs/run"}), name="run")
     with pytest.raises(CrayfishError, match=r"optimizer\.lr was .* and is now 0\.5"):
-        train(load_config(DHBC, changes | {"optimizer.lr": 0.5}), "run", resume=True)
+        train(load_config(DHBC, changes | {"optimizer.lr": 0.5}), name="run", resume=True)
     with owning(tmp_path / "busy"), pytest.raises(CrayfishError, match="another run"):
-        train(load_config(DHBC, changes | {"work_dir": "busy"}), "run")
+        train(load_config(DHBC, changes | {"work_dir": "busy"}), name="run")
 
 
 def test_stops_early_and_keeps_the_best(few, tmp_path, monkeypatch):
@@ -88,14 +91,14 @@ def test_stops_early_and_keeps_the_best(few, tmp_path, monkeypatch):
 
     config = load_config(DHBC, quick(few, tmp_path, epochs=9) | {"schedule.patience": 2})
     for _ in range(2):
-        metrics = train(config, "", resume=True, callbacks=[Keep()])
+        metrics = train(config, resume=True, callbacks=[Keep()]).metrics
         assert (metrics["epochs"], metrics["best_epoch"]) == (4, 2)
     torch.testing.assert_close(torch.load(tmp_path / "best.ckpt", weights_only=True)["state_dict"], kept[2])
 
 
 def test_accumulates_and_always_validates_the_last_epoch(few, tmp_path):
     changes = {"schedule.accumulate": 2, "schedule.val_interval": 2, "data.batch_size": 3}
-    train(load_config("configs/dhbc/dhbc_n_paper.py", quick(few, tmp_path, epochs=3) | changes), "")
+    train(load_config("configs/dhbc/dhbc_n_paper.py", quick(few, tmp_path, epochs=3) | changes))
     assert [bool(row["fitness"]) for row in log(tmp_path)] == [True, False, True]
     assert torch.load(tmp_path / "last.ckpt", weights_only=True)["global_step"] == 3 * 2
 
@@ -113,7 +116,7 @@ class Poison(Callback):
 def test_a_bad_step_is_skipped_and_many_stop_the_run(few, tmp_path, config, changes):
     poison = Poison(lambda trainer: trainer.global_step == 0 or trainer.current_epoch >= 2)
     with pytest.raises(CrayfishError, match="diverged"):
-        train(load_config(config, quick(few, tmp_path, epochs=30) | changes), "", callbacks=[poison])
+        train(load_config(config, quick(few, tmp_path, epochs=30) | changes), callbacks=[poison])
     stored = torch.load(tmp_path / "last.ckpt", weights_only=True)
     assert all(
         tensor.isfinite().all() for part in ("state_dict", "training_state_dict") for tensor in stored[part].values()
@@ -133,7 +136,7 @@ TWO_PROCESSES = """
 import json, sys, torch
 from lightning import Callback
 from crayfish_mm.config import load_config
-from crayfish_mm.experiments.train import train
+from crayfish_mm.workflows.train import train
 
 class Trouble(Callback):
     def on_train_batch_start(self, trainer, module, batch, index):
@@ -143,7 +146,7 @@ class Trouble(Callback):
     def on_train_end(self, trainer, module):
         torch.save(dict(module.detector.named_parameters()), f"{trainer.default_root_dir}/{trainer.global_rank}.pt")
 
-train(load_config(sys.argv[1], json.loads(sys.argv[2])), "", callbacks=[Trouble()])
+train(load_config(sys.argv[1], json.loads(sys.argv[2])), callbacks=[Trouble()])
 """
 
 

@@ -7,12 +7,12 @@ from lightning import Callback
 
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
-from crayfish_mm.experiments.train import train
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.datamodule import stack_images
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.workflows.train import train
 from tests.toys import DHBC, quick
 
 pytestmark = pytest.mark.gpu
@@ -36,7 +36,7 @@ def test_cuda_graphs_give_the_gradients_of_eager_steps(accumulate, backbone, toy
     for graph, gradients in ((False, eager), (True, graphed)):
         changes = {"accelerator": "cuda", "cuda_graph": graph, "precision": "float32", "data.workers": 2} | backbone
         changes |= {"optimizer": dict(type="SGD", lr=1e-20), "schedule.accumulate": accumulate, "data.img_size": 128}
-        train(load_config(DHBC, quick(toys, tmp_path / str(graph), epochs=2) | changes), "", callbacks=[gradients])
+        train(load_config(DHBC, quick(toys, tmp_path / str(graph), epochs=2) | changes), callbacks=[gradients])
     assert len(eager.steps) >= 4
     for found, wanted in zip(graphed.steps, eager.steps, strict=True):
         assert (found - wanted).norm() < 0.03 * wanted.norm()
@@ -44,7 +44,7 @@ def test_cuda_graphs_give_the_gradients_of_eager_steps(accumulate, backbone, toy
 
 def test_a_model_learnt_on_the_gpu_predicts_alike_on_the_cpu(toys, tmp_path):
     changes = {"accelerator": "cuda", "data.img_size": 96, "data.workers": 2, "schedule.val_interval": 40}
-    metrics = train(load_config(DHBC, quick(toys, tmp_path, epochs=40) | changes), "")
+    metrics = train(load_config(DHBC, quick(toys, tmp_path, epochs=40) | changes)).metrics
     assert metrics["segm_mAP_50"] > 0.8
     on_gpu = Predictor(tmp_path / "best.ckpt", max_det=1, device="cuda")(toys / "000.jpg")
     on_cpu = Predictor(tmp_path / "best.ckpt", conf=0.01, device="cpu", precision="float32")(toys / "000.jpg")

@@ -8,10 +8,10 @@ import pytest
 import torch
 from lightning import Callback
 
+from crayfish_mm.common.files import write_json
 from crayfish_mm.config import load_config
-from crayfish_mm.experiments.train import train
-from crayfish_mm.runtime.files import write_json
 from crayfish_mm.training.held_files import place_deferred, write_all_or_defer
+from crayfish_mm.workflows.train import train
 from tests.toys import DHBC, quick, write_toys
 
 
@@ -62,7 +62,7 @@ def test_open_files_do_not_end_a_run(held, config, tmp_path, capsys):
     run = tmp_path / "run"
     log, later = run / "log.csv", run / "log.crayfish-new.csv"
     opening = Opening(held, {2: [log, run / "best.ckpt", run / "last.ckpt"], 3: [log]})
-    assert train(config, "", callbacks=[opening])["best_epoch"] == 3
+    assert train(config, callbacks=[opening]).metrics["best_epoch"] == 3
     assert_best_is_last(run)
     assert (rows(log), rows(later), list(run.glob("*.crayfish-new.*"))) == (1, 3, [later])
     assert capsys.readouterr().err.count("log.csv is open in another program") == 1

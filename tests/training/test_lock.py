@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.training.lock import owning
 
 LEASE = 2.0
@@ -84,7 +84,7 @@ def test_a_second_run_on_one_machine_is_refused_without_a_wait(tmp_path, capsys)
 def test_what_a_kill_left_half_written_is_removed(tmp_path, capsys):
     killed = """
 import os, pathlib, sys
-from crayfish_mm.runtime.files import replacing
+from crayfish_mm.common.files import replacing
 from crayfish_mm.training.lock import owning
 run = pathlib.Path(sys.argv[1])
 with owning(run), replacing(run / "last.ckpt") as first, replacing(run / "overlays" / "01.jpg") as second:

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.training.ema import MovingAverage
 from crayfish_mm.training.optimizers import build_optimizer, lr_multiplier
 from crayfish_mm.training.settings import ScheduleSettings

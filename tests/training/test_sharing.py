@@ -11,7 +11,7 @@ import pytest
 
 from crayfish_mm.cli import main
 from crayfish_mm.config import override
-from crayfish_mm.runtime.privacy import HIDDEN, separate_private
+from crayfish_mm.detection.privacy import HIDDEN, separate_private
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import CustomImports, Settings
 from tests.toys import DHBC, as_options, quick

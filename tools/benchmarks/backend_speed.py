@@ -18,11 +18,11 @@ from timing import median_ms
 
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.export.formats import to_openvino, write_model
 from crayfish_mm.export.graph import trace
 from crayfish_mm.export.quantise import float_nodes, quantise
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.card import ModelCard
 from crayfish_mm.training.checkpoints import Checkpoint
 
 SIZE, INSTANCES = 640, 20

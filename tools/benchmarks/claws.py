@@ -30,7 +30,7 @@ def stills(predictor: Predictor, seed: int, pictures: int) -> Iterator[Case]:
         scene = draw_scene(seed, index)
         middles = np.array([np.mean(animal.spine[[0, -1]]) for animal in scene.animals])
         reports: list[list[dict[str, Any]]] = [[] for _ in middles]
-        for body in predictor(scene.pixels).bodies or ():
+        for body in predictor(scene.pixels).animals:
             middle = complex(*np.reshape(body.box, (2, 2)).mean(axis=0))
             reports[np.abs(middles - middle).argmin()].append(body.to_dict())
         for animal, rows in zip(scene.animals, reports, strict=True):

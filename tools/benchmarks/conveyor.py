@@ -23,20 +23,22 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from crayfish_mm import Predictor
+from crayfish_mm.animals.measuring import animals_from_parts
+from crayfish_mm.animals.parts import part_roles
+from crayfish_mm.animals.record import Animal
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.cli import main as crayfish
 from crayfish_mm.data.sample.conveyor import SPEED, draw_conveyor, touching, write_conveyor
 from crayfish_mm.data.sample.labels import part_shapes
 from crayfish_mm.data.sample.scenes import HEIGHT, WIDTH, Scene, draw_scene
-from crayfish_mm.runtime.bodies import Body, find_bodies
-from crayfish_mm.runtime.parts import part_roles
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 ROLES = part_roles(["cephalothorax", "abdomen", "claw", "walking_leg"])
 
 
 def streamed(model: Path, seeds: Sequence[int], animals: int) -> Iterator[tuple[list[Any], list[Any]]]:
     """For each seed, the true animals and the lines that `crayfish stream` writes."""
-    sexing = Predictor(model).card.sex_rule is not None
+    sexing = SexRule.for_card(Predictor(model).card) is not None
     for seed in seeds:
         with tempfile.TemporaryDirectory() as scratch:
             video, out = write_conveyor(Path(scratch), animals, seed, sexing), Path(scratch, "out.jsonl")
@@ -102,7 +104,12 @@ def overlapping(seed: int, pictures: int, belt: bool) -> Iterator[tuple[Scene, l
 
 
 def score(
-    bodies: Sequence[Body], owners: Sequence[int], roles: Sequence[Any], scene: Scene, scored: Sequence[bool], into: Any
+    bodies: Sequence[Animal],
+    owners: Sequence[int],
+    roles: Sequence[Any],
+    scene: Scene,
+    scored: Sequence[bool],
+    into: Any,
 ) -> None:
     """`owners` is each instance's true animal, or -1. A body stands for the animal that its cephalothorax is from."""
     tally, errors = into
@@ -141,7 +148,7 @@ def parts(model: Path | None, seed: int, pictures: int, belt: bool) -> None:
         for shape in part_shapes(scene):
             shapes[shape["group_id"], ROLES[shape["label"]], shape["animal"]].append([np.array(shape["points"])])
         _, roles, owners = zip(*shapes, strict=True)
-        bodies = find_bodies(roles, [1.0] * len(roles), list(shapes.values()), WIDTH, HEIGHT)
+        bodies = animals_from_parts(roles, [1.0] * len(roles), list(shapes.values()), WIDTH, HEIGHT)
         score(bodies, owners, roles, scene, scored, scores["True masks"])
         if predictor and len(result := predictor(scene.pixels)):
             # A predicted part is from the animal whose part of that kind it overlaps most, at IoU 0.25 or more.
@@ -151,7 +158,7 @@ def parts(model: Path | None, seed: int, pictures: int, belt: bool) -> None:
             sources = np.where(ious.max(axis=1) >= 0.25, np.take(owners, ious.argmax(axis=1)), -1)
             result.pieces  # noqa: B018  Traced before the clock starts.
             start = time.perf_counter()
-            bodies = result.bodies
+            bodies = result.animals
             seconds.append(time.perf_counter() - start)
             score(bodies, sources.tolist(), found, scene, scored, scores["Predicted masks"])
             scores["Predicted masks"][0]["match no true part"] += int((sources < 0).sum())

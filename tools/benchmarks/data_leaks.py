@@ -14,6 +14,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from crayfish_mm.common.images import Pixels, read_image, write_jpeg
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.formats.labelme import write_labelme
 from crayfish_mm.data.geometry import bounds, moved
@@ -22,7 +23,6 @@ from crayfish_mm.data.sample import locate
 from crayfish_mm.data.split import SplitOptions, split_dataset
 from crayfish_mm.data.split.groups import Groups
 from crayfish_mm.data.thumbnails import in_threads
-from crayfish_mm.runtime.images import Pixels, read_image, write_jpeg
 
 SEGMENTATION_PAPER = ("mirror", "flip", "rotate", "brightness", "blur", "noise", "salt")
 GONAD_PAPER = ("crop", "noise", "colour", "contrast", "hue")

@@ -22,13 +22,13 @@ from typing import Any
 import cv2
 import numpy as np
 
+from crayfish_mm.common.images import Pixels, read_image, write_jpeg
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.formats.labelme import write_labelme
 from crayfish_mm.data.geometry import moved
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.sample import write_sample
 from crayfish_mm.data.thumbnails import in_threads
-from crayfish_mm.runtime.images import Pixels, read_image, write_jpeg
 
 DRAWN_SIZE = (640, 480)
 UNTIL_FIRST_BATCH = """

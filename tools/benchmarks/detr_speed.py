@@ -36,8 +36,8 @@ def ours(name: str, images: Tensor) -> tuple[Step, Predict]:
 
     from crayfish_mm import Predictor
     from crayfish_mm.config import load_config, shipped_configs
+    from crayfish_mm.detection.card import ModelCard
     from crayfish_mm.models.detectors.base import build_detector
-    from crayfish_mm.runtime.card import ModelCard
     from crayfish_mm.training.checkpoints import Checkpoint
     from crayfish_mm.training.ema import MovingAverage
     from crayfish_mm.training.hardware import has_bf16, keep_freed_memory

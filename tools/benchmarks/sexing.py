@@ -11,10 +11,9 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from crayfish_mm import Predictor
+from crayfish_mm import Predictor, evaluate
+from crayfish_mm.common.images import find_images
 from crayfish_mm.data.sample import write_sample
-from crayfish_mm.experiments.scoring import test
-from crayfish_mm.runtime.images import find_images
 
 
 def main() -> None:
@@ -28,7 +27,7 @@ def main() -> None:
             write_sample(Path(scratch, str(gonads)), args.images, args.seed, sex=True, gonads=gonads)
             for gonads in (True, False)
         )
-        metrics = test(args.model, None, {"data.root": str(shown)}, None, None, "auto", "auto")
+        metrics = evaluate(args.model, shown)
         print("With gonads:", {name: value for name, value in metrics.items() if name.startswith("sex_")})
         predictor = Predictor(args.model)
         answers = Counter(animal.sex for image in find_images(bare) for animal in predictor(image).animals)

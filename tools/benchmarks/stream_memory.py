@@ -16,23 +16,23 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from crayfish_mm import Predictor
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.sample.conveyor import FRAME_RATE, draw_conveyor
+from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.stream import Event, Stream, event_log
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.results import Result
 from crayfish_mm.runtime.sources import FileSource, LiveSource, Source
 from crayfish_mm.runtime.video import Decoded, VideoWriter, decode_file
 
 
 class Replay:
     def __init__(self, predictor: Predictor, frames: list[Pixels]) -> None:
-        self.card, self._result = predictor.card, predictor.result
-        self._frame = frame = predictor.frame(*frames[0].shape[1::-1])
-        self._outputs = itertools.cycle([predictor.network(frame.pad(frame.resize(pixels))) for pixels in frames])
+        self.card, self.checked_scale, self._result = predictor.card, predictor.checked_scale, predictor.result
+        self._plan = plan = predictor.plan(*frames[0].shape[1::-1])
+        self._outputs = itertools.cycle([predictor.network(plan.pad(plan.resize(pixels))) for pixels in frames])
 
-    def __call__(self, pixels: Pixels) -> Result:
-        self._frame.pad(self._frame.resize(pixels))
-        return self._result({name: value.copy() for name, value in next(self._outputs).items()}, self._frame)
+    def __call__(self, pixels: Pixels, mm_per_pixel: float | None = None) -> Result:
+        self._plan.pad(self._plan.resize(pixels))
+        return self._result({name: value.copy() for name, value in next(self._outputs).items()}, self._plan)
 
 
 def memory() -> str:

@@ -51,7 +51,7 @@ def run_ours(args: argparse.Namespace, scratch: Path) -> None:
     from lightning import Callback
 
     from crayfish_mm.config import load_config
-    from crayfish_mm.experiments.train import train
+    from crayfish_mm.workflows.train import train
 
     watch = Stopwatch(args.epochs)
 
@@ -65,7 +65,7 @@ def run_ours(args: argparse.Namespace, scratch: Path) -> None:
     config, changes = OURS[args.run]
     sizes = {"data.root": str(args.data), "data.img_size": args.img_size, "data.batch_size": args.batch_size}
     run = {"schedule.epochs": 30, "work_dir": str(scratch)}
-    train(load_config(config, sizes | run | changes), args.run, callbacks=[Timing()])
+    train(load_config(config, sizes | run | changes), name=args.run, callbacks=[Timing()])
 
 
 def run_peer(args: argparse.Namespace, scratch: Path) -> None:

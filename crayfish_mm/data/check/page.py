@@ -13,13 +13,13 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder, explaining_full_disk, replacing
+from crayfish_mm.common.images import Photo, read_image
 from crayfish_mm.data.check import REFERENCE_SIDE, class_sizes
 from crayfish_mm.data.records import LEVELS, Dataset, Problem, Record
 from crayfish_mm.data.thumbnails import cache_key, in_threads
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.draw import class_colour, draw_instances, font_path
-from crayfish_mm.runtime.files import cache_folder, explaining_full_disk, replacing
-from crayfish_mm.runtime.images import Photo, read_image
+from crayfish_mm.detection.draw import class_colour, draw_instances, font_path
 
 _PICTURE_SIDE = 720
 _FIRST_CJK = "\u2e80"

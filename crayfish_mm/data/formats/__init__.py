@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import coco, labelme, visdrone, voc, yolo
 from crayfish_mm.data.formats.assemble import assemble
 from crayfish_mm.data.formats.classes import class_key, name_classes
@@ -12,12 +13,11 @@ from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
 from crayfish_mm.data.formats.holes import cut_holes
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import Labels, Sheet
+from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels
 from crayfish_mm.data.formats.split_lists import apply_split_lists
 from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.thumbnails import require_cache
-from crayfish_mm.errors import CrayfishError
 
 __all__ = ["ReadOptions", "class_key", "read_dataset", "scan_dataset"]
 
@@ -57,15 +57,14 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     records = assemble(labels, options)
     if not records and not any(problem.level == "error" for problem in labels.problems):
         labels.report("error", "no-images", labels.folder.path, "no labelled image is left to use")
-    protocol = "visdrone" if name == "visdrone" else "coco"
-    return Dataset(labels.folder.root, names, records, (), name, protocol).with_problems(labels.problems)
+    return Dataset(labels.folder.root, names, records, (), name).with_problems(labels.problems)
 
 
-def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | None) -> tuple[str, Labels]:
+def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | None) -> tuple[str, FolderLabels]:
     """Converters leave their output beside its source, so try every format and take the one with the most images."""
     wanted = options.format
     found = _read_json_formats(folder, options) if wanted in ("auto", "labelme", "coco") else {}
-    readers: dict[str, Callable[[Folder], Labels]] = {
+    readers: dict[str, Callable[[Folder], FolderLabels]] = {
         "voc": partial(voc.read, classes=options.classes or classes),
         "visdrone": visdrone.read,
         "yolo": partial(yolo.read, options=options, model_classes=classes),
@@ -86,19 +85,19 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
     return best, found[best]
 
 
-def _drawn_by_people(labels: Labels) -> int:
+def _drawn_by_people(labels: FolderLabels) -> int:
     sheets = [sheet for sheet in labels.sheets if not sheet.model_made]
     return len({sheet.image for sheet in sheets}) * any(sheet.shapes for sheet in sheets)
 
 
-def _size(labels: Labels) -> tuple[int, int]:
+def _size(labels: FolderLabels) -> tuple[int, int]:
     """The images labelled and, to decide between formats that have none, the signs of trying."""
     readable = any(sheet.shapes for sheet in labels.sheets) or not labels.problems
     return len({sheet.image for sheet in labels.sheets}) * readable, len(labels.sheets) + len(labels.problems)
 
 
-def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, Labels]:
-    as_labelme, as_coco, unreadable = Labels(folder), Labels(folder), Labels(folder)
+def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, FolderLabels]:
+    as_labelme, as_coco, unreadable = FolderLabels(folder), FolderLabels(folder), FolderLabels(folder)
     for path in folder.with_suffix(".json"):
         with unreadable.reading(path):
             document = labelme.load(path)
@@ -113,7 +112,7 @@ def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, Labels
     return {"labelme": as_labelme, "coco": as_coco}
 
 
-def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
+def _add_unlabelled(labels: FolderLabels, options: ReadOptions) -> None:
     """An image that nobody has labelled may well show animals, so it is not taken for an empty one unless asked."""
     folder = labels.folder
     known = {sheet.image for sheet in labels.sheets} | labels.unused
@@ -123,13 +122,13 @@ def _add_unlabelled(labels: Labels, options: ReadOptions) -> None:
         if image in known or Path(folder.name(image)).with_suffix("") in broken:
             continue
         if options.unlabelled == "empty":
-            labels.sheets.append(Sheet(image, image, split=folder.split_of(image)))
+            labels.sheets.append(ImageLabels(image, image, split=folder.split_of(image)))
         else:
             message = "has no labels and is left out. If it shows nothing to find, set data.read.unlabelled=empty"
             labels.report("warning", "unlabelled", image, message)
 
 
-def _set_prelabels_apart(labels: Labels, exported: bool) -> None:
+def _set_prelabels_apart(labels: FolderLabels, exported: bool) -> None:
     """That a model found nothing does not show that nothing is there, so such an image is left out."""
     until = "takes out its confidence scores" if exported else "changes it or marks it as checked"
     for sheet in labels.sheets:
@@ -140,7 +139,7 @@ def _set_prelabels_apart(labels: Labels, exported: bool) -> None:
     labels.sheets = [sheet for sheet in labels.sheets if sheet.shapes or not sheet.model_made]
 
 
-def _exclude(labels: Labels, patterns: Sequence[str]) -> None:
+def _exclude(labels: FolderLabels, patterns: Sequence[str]) -> None:
     def kept(*names: str | None) -> bool:
         return not any(fnmatch(name, pattern) for name in names if name for pattern in patterns)
 

@@ -8,21 +8,21 @@ from statistics import median
 
 import numpy as np
 
+from crayfish_mm.common.images import ImageError
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.whole_set import judge_losses, judge_placement
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.data.thumbnails import Thumbnail, in_threads, thumbnail_of
-from crayfish_mm.runtime.images import ImageError
-from crayfish_mm.runtime.shapes import Piece, Ring
+from crayfish_mm.detection.shapes import Piece, Ring
 
 _VERIFY = "check the overlays"
 _WHOLE = 0.6
 """A piece may be a whole part if it has this share of the area of the other piece, and of a usual part."""
 
 
-def assemble(labels: Labels, options: ReadOptions) -> list[Record]:
+def assemble(labels: FolderLabels, options: ReadOptions) -> list[Record]:
     sheets = _one_for_each_image(labels)
     placed = []
     extents, sizes = [], []
@@ -56,7 +56,7 @@ def assemble(labels: Labels, options: ReadOptions) -> list[Record]:
     ]
 
 
-def _opened(sheet: Sheet) -> Thumbnail | ImageError:
+def _opened(sheet: ImageLabels) -> Thumbnail | ImageError:
     if not (source := sheet.embedded or sheet.image).is_file():
         return ImageError(str(source), "a link to a file that is not there")
     try:
@@ -65,12 +65,12 @@ def _opened(sheet: Sheet) -> Thumbnail | ImageError:
         return ImageError(str(error), error.reason)  # Without the traceback, which holds the pixels.
 
 
-def _one_for_each_image(labels: Labels) -> list[Sheet]:
+def _one_for_each_image(labels: FolderLabels) -> list[ImageLabels]:
     """A second copy of the same labels is harmless. With two that differ, nobody can say which is right.
 
     A model's labels give way to a person's.
     """
-    kept: dict[Path, Sheet] = {}
+    kept: dict[Path, ImageLabels] = {}
     checked = {sheet.image for sheet in labels.sheets if not sheet.model_made}
     sheets = [sheet for sheet in labels.sheets if not (sheet.model_made and sheet.image in checked)]
     for sheet in sorted(sheets, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
@@ -91,7 +91,9 @@ def _identity(shape: Shape) -> tuple[str, bool, bytes]:
     return shape.label, shape.crowd, b"".join(ring.tobytes() for piece in shape.pieces for ring in piece)
 
 
-def _to_upright(labels: Labels, sheet: Sheet, image: Thumbnail, options: ReadOptions) -> Callable[[Ring], Ring] | None:
+def _to_upright(
+    labels: FolderLabels, sheet: ImageLabels, image: Thumbnail, options: ReadOptions
+) -> Callable[[Ring], Ring] | None:
     """How to move a sheet's points into the upright image, or None after reporting why that cannot be known."""
     upright = (image.width, image.height)
     stored = upright[::-1] if image.orientation > 4 else upright
@@ -137,7 +139,9 @@ def _has_points(shape: Shape) -> bool:
     return any(len(piece[0]) for piece in shape.pieces)
 
 
-def _inside(labels: Labels, sheet: Sheet, shapes: Sequence[Shape], width: int, height: int) -> Iterator[Shape]:
+def _inside(
+    labels: FolderLabels, sheet: ImageLabels, shapes: Sequence[Shape], width: int, height: int
+) -> Iterator[Shape]:
     """What lies in the image of a sheet's upright `shapes`, without what has no area there or was drawn twice."""
     seen: dict[tuple[str, bool, bytes], str] = {}
     for shape in shapes:
@@ -166,14 +170,14 @@ def _inside(labels: Labels, sheet: Sheet, shapes: Sequence[Shape], width: int, h
         yield replace(shape, pieces=pieces)
 
 
-def _groups(sheet: Sheet) -> list[list[Shape]]:
+def _groups(sheet: ImageLabels) -> list[list[Shape]]:
     groups = defaultdict(list)
     for index, shape in enumerate(sheet.shapes):
         groups[index if shape.group is None else (shape.label, shape.group)].append(shape)
     return list(groups.values())
 
 
-def _usual_areas(placed: Sequence[tuple[Sheet, tuple[int, int]]]) -> dict[str, float]:
+def _usual_areas(placed: Sequence[tuple[ImageLabels, tuple[int, int]]]) -> dict[str, float]:
     """For each class that is merged anywhere, the median share of its image that an unmerged shape covers."""
     grouped = [(group, width * height) for sheet, (width, height) in placed for group in _groups(sheet)]
     merged = {group[0].label for group, _ in grouped if group[1:]}
@@ -184,7 +188,9 @@ def _usual_areas(placed: Sequence[tuple[Sheet, tuple[int, int]]]) -> dict[str, f
     return {label: median(values) for label, values in shares.items()}
 
 
-def _instances(labels: Labels, sheet: Sheet, options: ReadOptions, usual: dict[str, float]) -> Iterator[Instance]:
+def _instances(
+    labels: FolderLabels, sheet: ImageLabels, options: ReadOptions, usual: dict[str, float]
+) -> Iterator[Instance]:
     by_animal = options.group_id == "animal"
     for group in [[shape] for shape in sheet.shapes] if by_animal else _groups(sheet):
         first = group[0]
@@ -214,7 +220,9 @@ def _pieces_of(group: Sequence[Shape]) -> list[Piece]:
     return outlines + [box for box in boxes if not any(geometry.surrounds(box, piece) for piece in outlines)]
 
 
-def _report_merge(labels: Labels, sheet: Sheet, group: Sequence[Shape], where: str, usual_area: float) -> None:
+def _report_merge(
+    labels: FolderLabels, sheet: ImageLabels, group: Sequence[Shape], where: str, usual_area: float
+) -> None:
     first = group[0]
     message = f"{len(group)} {first.label!r} shapes with group_id {first.group} were merged into one instance"
     second, largest = sorted(geometry.area(shape.pieces) for shape in group)[-2:]

@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 
 _SEPARATORS = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 _RARE = 0.2
@@ -35,12 +35,12 @@ def _tidy(name: str) -> str:
     return "".join(letter for letter in " ".join(name.split()) if letter.isprintable()).strip()
 
 
-def name_classes(labels: Labels, aliases: Mapping[str, str | None], fixed: Sequence[str] | None) -> list[str]:
+def name_classes(labels: FolderLabels, aliases: Mapping[str, str | None], fixed: Sequence[str] | None) -> list[str]:
     """Give every shape its class's name, drop those that have none, and return the classes in order.
 
     The order is that of `fixed`, or else that of the files' own lists, and then alphabetical.
     """
-    uses: dict[str, list[tuple[Sheet, Shape]]] = defaultdict(list)
+    uses: dict[str, list[tuple[ImageLabels, Shape]]] = defaultdict(list)
     for sheet in labels.sheets:
         for shape in sheet.shapes:
             uses[shape.label].append((sheet, shape))
@@ -92,11 +92,11 @@ def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:
 
 
 def _report_mapping(
-    labels: Labels,
+    labels: FolderLabels,
     label: str,
     target: str | None,
     name: str | None,
-    uses: Sequence[tuple[Sheet, Shape]],
+    uses: Sequence[tuple[ImageLabels, Shape]],
     known: Iterable[str],
 ) -> None:
     if target is not None and name is None:
@@ -112,7 +112,7 @@ def _report_mapping(
         labels.report("note", "renamed" if name else "left-out", sheet, message, shape.where)
 
 
-def _report_misspellings(labels: Labels, lists: Sequence[set[str | None]]) -> None:
+def _report_misspellings(labels: FolderLabels, lists: Sequence[set[str | None]]) -> None:
     """A name one slip of the finger from another, and much rarer or never in train, would be a class by accident."""
     counts = Counter(shape.label for sheet in labels.sheets for shape in sheet.shapes)
     trained = {shape.label for sheet in labels.sheets if sheet.split in ("train", None) for shape in sheet.shapes}
@@ -142,7 +142,7 @@ def _told_apart(first: str, second: str) -> bool:
     return bare[0] == bare[1] or not (first + second).isascii() or max(map(len, bare)) < 4
 
 
-def _report_numbered(labels: Labels, declared: Container[str | None], aliases: Mapping[str, str | None]) -> None:
+def _report_numbered(labels: FolderLabels, declared: Container[str | None], aliases: Mapping[str, str | None]) -> None:
     """`claw-1`, `claw-2` may count the claws of each image, as old LabelMe examples did, and not name two classes.
 
     Such labels occur once in an image, and several together. Classes such as `stage 1` repeat, or stand alone.

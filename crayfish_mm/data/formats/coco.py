@@ -6,66 +6,55 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pycocotools import mask as coco_mask
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import BeforeValidator, Field, TypeAdapter
 
+from crayfish_mm.common.images import MAX_PIXELS
 from crayfish_mm.data import geometry
+from crayfish_mm.data.formats.coco_schema import (
+    EMPTY_IS_NONE,
+    CocoCategory,
+    CocoEntry,
+    CocoFile,
+    CocoImage,
+    CocoRle,
+    polygon_pieces,
+)
 from crayfish_mm.data.formats.folder import as_posix, split_in_name
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
-from crayfish_mm.data.formats.text import Coordinate, limit_points
+from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, Shape, is_confidence
+from crayfish_mm.data.formats.text import Coordinate
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
-from crayfish_mm.data.records import Dataset, Instance, Record
-from crayfish_mm.runtime.images import MAX_PIXELS
-from crayfish_mm.runtime.shapes import Piece, pieces_to_rle
+from crayfish_mm.detection.shapes import Piece
 
 _Size = tuple[int | None, int | None]
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-
-class _Category(_Entry):
+class _Category(CocoCategory):
     id: int
-    name: str
-    supercategory: str | None = None
 
 
-class _Image(_Entry):
-    id: int | str
+class _Image(CocoImage):
     file_name: str
-    width: int | None = None
-    height: int | None = None
-    model_made: bool | None = None
-    """Only `crayfish data convert` writes this."""
 
 
-class _File(_Entry):
-    info: Any = None
-    images: list[_Image]
-    categories: list[_Category]
-    annotations: list[Any] | None = None
+class _File(CocoFile):
+    """Labels must name their images, and number their classes."""
+
+    images: list[_Image]  # type: ignore[assignment]
+    categories: list[_Category]  # type: ignore[assignment]
 
 
-class _Rle(_Entry):
-    size: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]]
-    counts: str | list[Annotated[int, Field(ge=0, le=MAX_PIXELS)]]
-
-
-class _Annotation(_Entry):
+class _Annotation(CocoEntry):
     image_id: int | str
     category_id: int
-    bbox: Annotated[
-        tuple[Coordinate, Coordinate, Coordinate, Coordinate] | None, BeforeValidator(lambda v: v or None)
-    ] = None
+    bbox: Annotated[tuple[Coordinate, Coordinate, Coordinate, Coordinate] | None, EMPTY_IS_NONE] = None
     segmentation: list[Any] | dict[str, Any] | None = None
     iscrowd: bool | None = None
     ignore: bool | None = None
     score: float | None = None
     area: Any = None
     bbox_mode: Any = None
-    attributes: Annotated[dict[str, Any], BeforeValidator(lambda v: v if isinstance(v, dict) else {})] = {}
+    attributes: Annotated[dict[str, Any], BeforeValidator(lambda v: v if isinstance(v, dict) else {})] = Field({})
     rotation: Any = None
 
     @property
@@ -74,7 +63,6 @@ class _Annotation(_Entry):
         return "occluded" in self.attributes
 
 
-_POLYGONS = TypeAdapter(list[list[Coordinate]])
 _DEGREES = TypeAdapter(Coordinate)
 _SUPERVISION = "common-objects"
 """The supercategory that the library `supervision` gives every class."""
@@ -86,16 +74,12 @@ def recognises(document: Any) -> bool:
     return isinstance(document, dict) and "images" in document and bool({"categories", "annotations"} & set(document))
 
 
-def add(labels: Labels, path: Path, document: dict[str, Any], options: ReadOptions) -> None:
+def add(labels: FolderLabels, path: Path, document: dict[str, Any], options: ReadOptions) -> None:
     if "categories" not in document and "captions" in path.stem:
         return
     file = _File.model_validate(document)
     names = {category.id: category.name for category in sorted(file.categories, key=lambda category: category.id)}
-    if any(names[category.id] != category.name for category in file.categories):
-        raise ValueError("two categories have the same id")
     sizes = {str(image.id): (image.width, image.height) for image in file.images}
-    if len(sizes) < len(file.images):
-        raise ValueError("two images have the same id, so their annotations cannot be told apart")
 
     shapes: dict[str, list[Shape]] = {image_id: [] for image_id in sizes}
     entries = []
@@ -129,11 +113,11 @@ def add(labels: Labels, path: Path, document: dict[str, Any], options: ReadOptio
     ids = {name: number for number, name in names.items()}
     named_split = split_in_name(path)
     for image in file.images:
-        with labels.reading(Sheet(path, labels.folder.root / as_posix(image.file_name))):
+        with labels.reading(ImageLabels(path, labels.folder.root / as_posix(image.file_name))):
             found = labels.image_for(path, image.file_name)
             size = (image.width, image.height) if image.width and image.height else None
             split = named_split or labels.folder.split_of(path, found)
-            sheet = Sheet(
+            sheet = ImageLabels(
                 path, found, shapes[str(image.id)], size=size, split=split, image_id=image.id, category_ids=ids
             )
             unchecked = str(image.id) in scored or (bool(scored) and (all_scored or not sheet.shapes))
@@ -146,9 +130,9 @@ def _shape(entry: _Annotation, where: str, label: str, size: _Size, options: Rea
     # CVAT copies an attribute named `score` here, which a person may have filled in.
     shape = Shape(where, label, [], bitmap=bitmap, score=None if entry.from_cvat else entry.score)
     if bitmap:
-        shape.pieces = _mask_pieces(_Rle.model_validate(entry.segmentation), size)
+        shape.pieces = _mask_pieces(CocoRle.model_validate(entry.segmentation), size)
     elif isinstance(entry.segmentation, list) and any(entry.segmentation):
-        shape.pieces = _polygon_pieces(entry.segmentation)
+        shape.pieces = polygon_pieces(entry.segmentation)
     elif entry.bbox:
         x1, y1, x2, y2 = entry.bbox
         if options.boxes == "corners" or entry.bbox_mode == _DETECTRON_CORNERS:
@@ -184,74 +168,10 @@ def _has_corners(entries: Sequence[_Annotation], sizes: Mapping[str, _Size]) -> 
     return sum(area_of_corners) > max(len(fractions), len(area_of_corners)) / 2 or look_like_corners(fractions, False)
 
 
-def _mask_pieces(rle: _Rle, size: _Size) -> list[Piece]:
+def _mask_pieces(rle: CocoRle, size: _Size) -> list[Piece]:
     height, width = rle.size
     if height * width > MAX_PIXELS:
         raise ValueError(f"its mask of {width}x{height} is more than the limit of {MAX_PIXELS:,} pixels")
     if all(size) and size != (width, height):
         raise ValueError(f"its mask is {width}x{height} but its image is {size[0]}x{size[1]}")
     return geometry.mask_to_pieces(*geometry.rle_window(rle.counts, height, width))
-
-
-def _polygon_pieces(segmentation: list[Any]) -> list[Piece]:
-    nested = segmentation if isinstance(segmentation[0], list) else [segmentation]
-    if len(nested) > 2 and all(isinstance(polygon, list) and len(polygon) == 2 for polygon in nested):
-        nested = [[value for point in nested for value in point]]  # One polygon, written point by point.
-    limit_points(sum(len(polygon) for polygon in nested if isinstance(polygon, list)) // 2)
-    polygons = _POLYGONS.validate_python(nested)
-    if any(len(polygon) % 2 for polygon in polygons):
-        raise ValueError("a polygon has an odd number of coordinates")
-    return [[np.array(polygon).reshape(-1, 2)] for polygon in polygons]
-
-
-def coco_ids(records: Sequence[Record], classes: Sequence[str]) -> tuple[list[int | str], dict[str, int]]:
-    """An id for each record and each class: those of the COCO source where they do not clash, or else from 1."""
-    image_ids: list[int | str] = [record.image_id for record in records if record.image_id is not None]
-    if len(set(image_ids)) < len(records):
-        image_ids = list(range(1, len(records) + 1))
-    own: Mapping[str, int] = records[0].category_ids if records else {}
-    if any(record.category_ids != own for record in records):
-        own = {}
-    new = [name for name in classes if name not in own]
-    ids = {**own, **{name: number for number, name in enumerate(new, max(own.values(), default=0) + 1)}}
-    return image_ids, {name: ids[name] for name in classes}
-
-
-def coco_document(dataset: Dataset, records: Sequence[Record] | None = None) -> dict[str, Any]:
-    """`records`, or all, as a COCO file. Shapes that a person has checked may keep a score, so `model_made` tells.
-
-    Annotations are numbered from 1, since COCO's scorer takes id 0 for "unmatched". A region ignored for every class
-    becomes a crowd of a category of its own.
-    """
-    records = dataset.records if records is None else records
-    any_ignored = any(instance.label is None for record in records for instance in record.instances)
-    image_ids, category_ids = coco_ids(records, [*dataset.classes, *([IGNORED] if any_ignored else [])])
-    any_scored = any(record.model_made or any(each.score for each in record.instances) for record in records)
-    images, annotations = list[dict[str, Any]](), list[dict[str, Any]]()
-    for image_id, record in zip(image_ids, records, strict=True):
-        images.append({"id": image_id, "file_name": record.name, "width": record.width, "height": record.height})
-        if any_scored:
-            images[-1]["model_made"] = record.model_made
-        for each in record.instances:
-            ids = {"id": len(annotations) + 1, "image_id": image_id, "category_id": category_ids[each.label or IGNORED]}
-            annotations.append(ids | _annotation(each, record))
-    categories = [{"id": number, "name": name} for name, number in category_ids.items()]
-    return {"info": {}, "licenses": [], "images": images, "annotations": annotations, "categories": categories}
-
-
-def _annotation(instance: Instance, record: Record) -> dict[str, Any]:
-    x1, y1, x2, y2 = map(float, instance.box)
-    segmentation: Any = []
-    area = (x2 - x1) * (y2 - y1)
-    if instance.outlined:
-        rle = pieces_to_rle(instance.pieces, record.height, record.width)
-        area = float(coco_mask.area(dict(rle)))
-        polygons = [geometry.rounded(np.ravel(piece[0])) for piece in instance.pieces]
-        segmentation = rle if instance.needs_mask else polygons
-    return {
-        "bbox": geometry.rounded([x1, y1, x2 - x1, y2 - y1]),
-        "area": round(area, 3),
-        "segmentation": segmentation,
-        "iscrowd": int(instance.crowd),
-        **({} if instance.score is None else {"score": float(instance.score)}),
-    }

@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES, find_files
+from crayfish_mm.common.images import IMAGE_SUFFIXES, find_files
 
 _LABEL_FOLDER = re.compile(r"annotations?|labels?|labelme|jsons?|xmls?", re.IGNORECASE)
 MASK_FOLDER = re.compile(

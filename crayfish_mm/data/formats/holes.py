@@ -2,10 +2,10 @@
 
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_no_class
-from crayfish_mm.data.formats.sheets import Labels
+from crayfish_mm.data.formats.sheets import FolderLabels
 
 
-def cut_holes(labels: Labels) -> None:
+def cut_holes(labels: FolderLabels) -> None:
     """An export does not say what lay on what, so only background that lies within an outline is cut out of it."""
     names = set(filter(is_no_class, {shape.label for sheet in labels.sheets for shape in sheet.shapes}))
     for sheet in labels.sheets if names else ():

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from crayfish_mm.data.formats.name_lists import read_names
-from crayfish_mm.data.formats.sheets import Labels
+from crayfish_mm.data.formats.sheets import FolderLabels
 
 _CLASS_LIST = "isat.yaml"
 
@@ -57,7 +57,7 @@ def as_labelme(document: dict[str, Any]) -> dict[str, Any]:
     return {"shapes": shapes, "imagePath": info.name, "imageWidth": info.width, "imageHeight": info.height}
 
 
-def declare_classes(labels: Labels, folder: Path) -> None:
+def declare_classes(labels: FolderLabels, folder: Path) -> None:
     """Take the order of the classes from the list that ISAT keeps beside its label files."""
     if (path := folder / _CLASS_LIST).is_file():
         with labels.reading(path):

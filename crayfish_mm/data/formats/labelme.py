@@ -15,17 +15,17 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
+from crayfish_mm.common.files import cache_folder, replacing, write_json
+from crayfish_mm.common.images import ImageError, open_image, read_image
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats import isat
 from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, origin_of
-from crayfish_mm.data.formats.sheets import IGNORED, Frame, Labels, Shape, Sheet
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, ResizePlan, Shape
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_json
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.thumbnails import cache_key
-from crayfish_mm.runtime.files import cache_folder, replacing, write_json
-from crayfish_mm.runtime.images import ImageError, open_image, read_image
-from crayfish_mm.runtime.shapes import Piece, pieces_to_rle
+from crayfish_mm.detection.shapes import Piece, pieces_to_rle
 
 _WITHOUT_AREA = ("line", "linestrip", "point", "points")
 _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
@@ -96,13 +96,13 @@ def _decoded(text: str, key: str) -> bytes:
         raise ValueError(f"{key} is not valid base64") from None
 
 
-def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
+def add(labels: FolderLabels, path: Path, document: dict[str, Any]) -> None:
     if from_isat := isat.recognises(document):
         isat.declare_classes(labels, path.parent)
         document = isat.as_labelme(document)
     file = _File.model_validate(document)
     written = file.imagePath or ""
-    sheet = Sheet(path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document))
+    sheet = ImageLabels(path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document))
     found = False
     with labels.reading(sheet):
         if file.imageData:
@@ -136,12 +136,12 @@ def add(labels: Labels, path: Path, document: dict[str, Any]) -> None:
     labels.sheets += [sheet] if found else []
 
 
-def image_of(labels: Labels, path: Path, written: str) -> Path:
+def image_of(labels: FolderLabels, path: Path, written: str) -> Path:
     """The image of the label file `path`, whose `imagePath` is `written`."""
     return _numbered_for(labels, path, written) or labels.paired_image(path, written)
 
 
-def _numbered_for(labels: Labels, path: Path, written: str) -> Path | None:
+def _numbered_for(labels: FolderLabels, path: Path, written: str) -> Path | None:
     """The image of a file such as x_2.json that was numbered because x.json is another image's, as pre-labels are.
 
     Its name must not pair it with an x_2.jpg.
@@ -155,7 +155,7 @@ def _numbered_for(labels: Labels, path: Path, written: str) -> Path | None:
     return labels.folder.find_image(path, written) if taken else None
 
 
-def _cut_backgrounds(labels: Labels, sheet: Sheet, layers: Sequence[float]) -> None:
+def _cut_backgrounds(labels: FolderLabels, sheet: ImageLabels, layers: Sequence[float]) -> None:
     """The tools make a hole by drawing background over an outline. Of two shapes in one layer, the later is on top."""
     stack = [sheet.shapes[index] for index in np.argsort(layers, kind="stable")]
     erases = [shape.label.strip().casefold() in _BACKGROUNDS for shape in stack]
@@ -172,7 +172,7 @@ def _suffix(written: str) -> str:
     return ".png" if as_posix(written).suffix.lower() == ".png" else ".jpg"
 
 
-def _frame(file: _File, document: dict[str, Any]) -> Frame:
+def _frame(file: _File, document: dict[str, Any]) -> ResizePlan:
     """The two tools' version numbers overlap, so each is known by keys that only it writes."""
     version = tuple(map(int, re.findall(r"\d{1,4}", file.version or "")[:2]))
     if "lineColor" in document and version < _FIRST_UPRIGHT_VERSION:

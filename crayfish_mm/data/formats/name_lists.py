@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.data.formats.classes import class_key
 from crayfish_mm.data.formats.folder import Folder, as_posix, split_named
-from crayfish_mm.data.formats.sheets import Labels
+from crayfish_mm.data.formats.sheets import FolderLabels
 from crayfish_mm.data.formats.text import read_json, read_lines, read_yaml
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES
 
 Names = dict[int, str]
 
@@ -30,7 +30,7 @@ def named_like_a_list(path: Path) -> bool:
     return bool(_WRITTEN_BY_TOOLS.fullmatch(name) or _NAMED_LIKE_A_LIST.fullmatch(name))
 
 
-def find_names(labels: Labels, stated: Path | None = None) -> Names:
+def find_names(labels: FolderLabels, stated: Path | None = None) -> Names:
     """The names that the folder's side files agree on, or none. `stated` is a file that is known to hold them.
 
     A YAML file outranks a tool's own list, and that outranks a file that is only named like a list. A folder such as
@@ -40,7 +40,7 @@ def find_names(labels: Labels, stated: Path | None = None) -> Names:
     return _agreed_names(labels, _side_files(folder), stated) or _agreed_names(labels, [*_files_above(folder.root)])
 
 
-def _agreed_names(labels: Labels, files: Sequence[Path], stated: Path | None = None) -> Names:
+def _agreed_names(labels: FolderLabels, files: Sequence[Path], stated: Path | None = None) -> Names:
     files = list(dict.fromkeys([stated, *files] if stated else files))
     yamls = [path for path in files if path.suffix.lower() in _YAML]
     described = _lists_in(labels.folder, (path for path in yamls if path.name != _ISAT))

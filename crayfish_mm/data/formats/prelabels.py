@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
+from crayfish_mm.common.images import ImageError, open_image
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.sheets import is_confidence
-from crayfish_mm.runtime.images import ImageError, open_image
-from crayfish_mm.runtime.shapes import Ring
+from crayfish_mm.detection.shapes import Ring
 
 Document = Mapping[str, Any]
 

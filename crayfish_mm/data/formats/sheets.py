@@ -9,9 +9,9 @@ from typing import Literal
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.text import describe
 from crayfish_mm.data.records import Level, Problem
-from crayfish_mm.runtime.shapes import Piece
+from crayfish_mm.detection.shapes import Piece
 
-Frame = Literal["upright", "raw", "sized", "either"]
+ResizePlan = Literal["upright", "raw", "sized", "either"]
 
 IGNORED = "__ignore__"
 """LabelMe's label for a region that is ignored for every class."""
@@ -38,7 +38,7 @@ class Shape:
 
 
 @dataclass
-class Sheet:
+class ImageLabels:
     """The labels of one image.
 
     Attributes:
@@ -58,14 +58,14 @@ class Sheet:
     size: tuple[int, int] | None = None
     split: str | None = None
     relative: bool = False
-    frame: Frame = "upright"
+    frame: ResizePlan = "upright"
     image_id: int | str | None = None
     category_ids: Mapping[str, int] = field(default_factory=dict)
     model_made: bool = False
 
 
 @dataclass
-class Labels:
+class FolderLabels:
     """All that one format finds in a folder.
 
     Attributes:
@@ -75,18 +75,18 @@ class Labels:
     """
 
     folder: Folder
-    sheets: list[Sheet] = field(default_factory=list)
+    sheets: list[ImageLabels] = field(default_factory=list)
     declared: list[list[str]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unused: set[Path] = field(default_factory=set)
     lists_unopened: bool = False
 
-    def report(self, level: Level, kind: str, file: Path | Sheet, message: str, shape: str | None = None) -> None:
-        path, image = (file.file, self.folder.name(file.image)) if isinstance(file, Sheet) else (file, None)
+    def report(self, level: Level, kind: str, file: Path | ImageLabels, message: str, shape: str | None = None) -> None:
+        path, image = (file.file, self.folder.name(file.image)) if isinstance(file, ImageLabels) else (file, None)
         self.problems.append(Problem(level, kind, self.folder.name(path), message, shape, image))
 
     @contextmanager
-    def reading(self, file: Path | Sheet, shape: str | None = None) -> Iterator[None]:
+    def reading(self, file: Path | ImageLabels, shape: str | None = None) -> Iterator[None]:
         """Report what goes wrong in the block and carry on, so that one pass finds every problem."""
         try:
             yield

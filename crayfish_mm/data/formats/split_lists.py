@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.data.formats.folder import Folder, as_posix, in_common, split_in_name, split_named
-from crayfish_mm.data.formats.sheets import Labels, Sheet
+from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels
 from crayfish_mm.data.formats.text import read_lines
 from crayfish_mm.data.records import SPLITS
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES
 
 _TRAINVAL = "trainval"
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted({*IMAGE_SUFFIXES, ".xml", ".json", ".txt"}))
@@ -31,7 +31,7 @@ def darknet_settings(folder: Folder) -> dict[str, Path]:
     return found
 
 
-def apply_split_lists(labels: Labels, voc: bool) -> None:
+def apply_split_lists(labels: FolderLabels, voc: bool) -> None:
     """Put each listed image in its split. `trainval` is train where the other lists are silent."""
     if voc and (image_sets := _image_sets(labels.folder)):
         for home, lists in image_sets.items():
@@ -95,7 +95,7 @@ def _entries(path: Path) -> Iterator[tuple[str, ...]]:
             yield parts
 
 
-def _assign(labels: Labels, sheets: Sequence[Sheet], lists: dict[Path, str]) -> None:
+def _assign(labels: FolderLabels, sheets: Sequence[ImageLabels], lists: dict[Path, str]) -> None:
     by_stem, by_folder = defaultdict(list), defaultdict(list)
     for index, sheet in enumerate(sheets):
         for stem in {sheet.image.stem.casefold(), sheet.file.stem.casefold()}:
@@ -123,7 +123,7 @@ def _assign(labels: Labels, sheets: Sequence[Sheet], lists: dict[Path, str]) -> 
             labels.report("warning", "listed-twice", sheets[index], message)
 
 
-def _nearness(sheet: Sheet, folders: Sequence[str], file: Path) -> tuple[int, int]:
+def _nearness(sheet: ImageLabels, folders: Sequence[str], file: Path) -> tuple[int, int]:
     """Cameras reuse names, so the folders that a list gives, and then its own place, tell namesakes apart."""
     own = [part.casefold() for part in sheet.image.parent.parts]
     return in_common(own[::-1], folders[::-1]), in_common(sheet.image.parts, file.parts)

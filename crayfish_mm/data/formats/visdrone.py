@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.text import Coordinate, read_lines
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
@@ -15,9 +15,9 @@ _OTHERS = len(CLASSES) + 1
 _ROW = TypeAdapter(tuple[Coordinate, Coordinate, Coordinate, Coordinate, float, int])
 
 
-def read(folder: Folder) -> Labels:
+def read(folder: Folder) -> FolderLabels:
     """Category 0 is an ignored region. The official scorer neither scores nor ignores "others", so they are dropped."""
-    labels = Labels(folder, declared=[list(CLASSES)])
+    labels = FolderLabels(folder, declared=[list(CLASSES)])
     files = [path for path in folder.with_suffix(".txt") if path.parent.name.lower() == "annotations"]
     recognised = False
     for path in files:
@@ -25,12 +25,12 @@ def read(folder: Folder) -> Labels:
             rows = [(where, cells) for where, line in read_lines(path) if any(cells := _cells(line))]
             recognised = recognised or any(len(cells) == _COLUMNS for _, cells in rows)
             image = labels.paired_image(path, "")
-            sheet = Sheet(path, image, split=folder.split_of(path))
+            sheet = ImageLabels(path, image, split=folder.split_of(path))
             for where, cells in rows:
                 with labels.reading(sheet, where):
                     sheet.shapes += _shapes(where, cells)
             labels.sheets.append(sheet)
-    return labels if recognised else Labels(folder)
+    return labels if recognised else FolderLabels(folder)
 
 
 def _cells(line: str) -> list[str]:

@@ -12,10 +12,10 @@ from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import class_key
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.sheets import Labels, Shape, Sheet, is_confidence
+from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_xml
 from crayfish_mm.data.formats.voc_masks import add_masks
-from crayfish_mm.runtime.shapes import Ring
+from crayfish_mm.detection.shapes import Ring
 
 _POINTS = TypeAdapter(list[Coordinate])
 _OUTLINES = ("polygon", "segmentation", "points")
@@ -56,9 +56,9 @@ class _Size(BaseModel):
     height: int = Field(0, validation_alias=AliasChoices("height", "nrows"))
 
 
-def read(folder: Folder, classes: Sequence[str] | None) -> Labels:
+def read(folder: Folder, classes: Sequence[str] | None) -> FolderLabels:
     """An object's `part` elements are read only where `classes` asks for them, since sets seldom have them all."""
-    labels = Labels(folder)
+    labels = FolderLabels(folder)
     wanted = set(map(class_key, classes or ()))
     parts: set[str] = set()
     segmented = []
@@ -84,7 +84,7 @@ def _fields(*elements: Element | None) -> dict[str, str]:
     return {child.tag: child.text.strip() for child in children if child.text and child.text.strip()}
 
 
-def _sheet(labels: Labels, path: Path, root: Element, wanted: Collection[str]) -> Sheet:
+def _sheet(labels: FolderLabels, path: Path, root: Element, wanted: Collection[str]) -> ImageLabels:
     shapes = []
     for number, element in enumerate(root.iterfind("object"), 1):
         with labels.reading(path, where := f"object {number}"):
@@ -97,7 +97,7 @@ def _sheet(labels: Labels, path: Path, root: Element, wanted: Collection[str]) -
     declared = (size.width, size.height) if size.width and size.height else None
     split = labels.folder.split_of(path, image)
     model_made = any(is_confidence(shape.score) for shape in shapes)
-    return Sheet(path, image, shapes, size=declared, split=split, model_made=model_made)
+    return ImageLabels(path, image, shapes, size=declared, split=split, model_made=model_made)
 
 
 def _shapes(element: Element, where: str, animal: int | None) -> list[Shape]:

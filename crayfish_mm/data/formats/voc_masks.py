@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.common.images import ImageError, open_image
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import MASK_FOLDER, Folder
 from crayfish_mm.data.formats.name_lists import find_names
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.text import read_lines
-from crayfish_mm.runtime.images import ImageError, open_image
 
 _VOID = (255, 0xE0E0C0)
 """The index and the colour of the unlabelled border that VOC draws around each instance."""
@@ -25,7 +25,7 @@ _SAME_OBJECT = 0.5
 """A box and a mask whose boxes overlap by this much (IoU) are one object."""
 
 
-def add_masks(labels: Labels) -> None:
+def add_masks(labels: FolderLabels) -> None:
     """A mask takes the place of its object's box. One without a box, as CVAT writes them, is a further instance."""
     folder = labels.folder
     painted = _find_masks(folder)
@@ -39,7 +39,7 @@ def add_masks(labels: Labels) -> None:
             image = labels.paired_image(file, "") if folder.whole else folder.namesake(file)
             if image is None or (image not in sheets and not folder.whole):
                 continue
-            sheet = sheets.get(image) or Sheet(file, image, split=folder.split_of(file, image))
+            sheet = sheets.get(image) or ImageLabels(file, image, split=folder.split_of(file, image))
             if "objects" in masks:
                 _merge(sheet, list(_instances(sheet, file, masks.get("classes"), names, colours)))
             elif not sheet.shapes and _values(file)[0].any():
@@ -62,7 +62,7 @@ def _find_masks(folder: Folder) -> list[dict[str, Path]]:
     return list(found.values())
 
 
-def _class_names(labels: Labels) -> tuple[dict[int, str], dict[int, str]]:
+def _class_names(labels: FolderLabels) -> tuple[dict[int, str], dict[int, str]]:
     """Class names by palette index and by colour. CVAT's `labelmap.txt` has lines such as `claw:250,50,83::`."""
     names: dict[int, str] = {}
     colours: dict[int, str] = {}
@@ -91,7 +91,7 @@ def _values(path: Path) -> tuple[NDArray[np.int32], bool]:
 
 
 def _instances(
-    sheet: Sheet, objects: Path, classes: Path | None, names: dict[int, str], colours: dict[int, str]
+    sheet: ImageLabels, objects: Path, classes: Path | None, names: dict[int, str], colours: dict[int, str]
 ) -> Iterator[Shape]:
     """The painted shapes. Where the files do not name one, its label is blank."""
     numbers, coloured = _values(objects)
@@ -122,7 +122,7 @@ def _pixels_of_each(numbers: NDArray[np.int32], void: int) -> Iterator[tuple[NDA
     return (np.unravel_index(each, numbers.shape) for each in np.split(places, starts) if len(each))
 
 
-def _merge(sheet: Sheet, masks: list[Shape]) -> None:
+def _merge(sheet: ImageLabels, masks: list[Shape]) -> None:
     boxes = [geometry.bounds(shape.pieces) for shape in sheet.shapes]
     extents = [geometry.bounds(mask.pieces) for mask in masks]
     pairs = [

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Sheet
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels
 from crayfish_mm.data.records import Level
 
 _FEWEST = 3
@@ -22,14 +22,14 @@ CORNERS = (
 )
 
 
-def _judge(labels: Labels, kind: str, count: int, total: int, message: str, warn: bool = True) -> None:
+def _judge(labels: FolderLabels, kind: str, count: int, total: int, message: str, warn: bool = True) -> None:
     """An error for most, and a warning for many."""
     if count >= _FEWEST and count > (_MANY if warn else _MOST) * total:
         level: Level = "error" if count > _MOST * total else "warning"
         labels.report(level, kind, labels.folder.path, f"{count:,} of {total:,} {message}")
 
 
-def judge_empty_images(labels: Labels, options: ReadOptions, saved_by_hand: bool) -> None:
+def judge_empty_images(labels: FolderLabels, options: ReadOptions, saved_by_hand: bool) -> None:
     """An export lists the images that nobody has opened yet in the same way as those that show nothing.
 
     Args:
@@ -58,12 +58,12 @@ def judge_empty_images(labels: Labels, options: ReadOptions, saved_by_hand: bool
             labels.report(level, "many-empty", labels.folder.path, message)
 
 
-def _mostly_empty(sheets: Sequence[Sheet]) -> bool:
+def _mostly_empty(sheets: Sequence[ImageLabels]) -> bool:
     count = sum(not sheet.shapes for sheet in sheets)
     return count >= _FEWEST and count > _MOST * len(sheets)
 
 
-def judge_crowds(labels: Labels, options: ReadOptions) -> None:
+def judge_crowds(labels: FolderLabels, options: ReadOptions) -> None:
     shapes = [shape for sheet in labels.sheets for shape in sheet.shapes if shape.label != IGNORED]
     if options.crowds == "instances":
         for shape in shapes:
@@ -76,7 +76,7 @@ def judge_crowds(labels: Labels, options: ReadOptions) -> None:
         _judge(labels, "many-crowds", sum(shape.crowd for shape in shapes), len(shapes), message)
 
 
-def judge_placement(labels: Labels, options: ReadOptions, boxes: ArrayLike, sizes: ArrayLike) -> None:
+def judge_placement(labels: FolderLabels, options: ReadOptions, boxes: ArrayLike, sizes: ArrayLike) -> None:
     """`boxes` has the corners of every shape before clipping, and `sizes` the width and height of its image."""
     corners, sides = np.reshape(boxes, (-1, 2, 2)), np.reshape(sizes, (-1, 1, 2))
     if len(corners) and corners.max() <= 1.5 and np.min(sides) > 16:
@@ -93,7 +93,7 @@ def judge_placement(labels: Labels, options: ReadOptions, boxes: ArrayLike, size
         _judge(labels, "many-clipped", int(cut.sum()), len(corners), message)
 
 
-def judge_losses(labels: Labels) -> None:
+def judge_losses(labels: FolderLabels) -> None:
     """Images labelled only with points or lines would otherwise all become examples of nothing."""
     lost = {problem.image for problem in labels.problems if problem.kind == "no-area"}
     bare = [sheet for sheet in labels.sheets if not sheet.shapes and labels.folder.name(sheet.image) in lost]

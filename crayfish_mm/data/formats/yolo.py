@@ -10,20 +10,20 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
+from crayfish_mm.common.images import find_images
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
 from crayfish_mm.data.formats.foreign import DOTA_ROW
 from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, Labels, Shape, Sheet, is_confidence
+from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.split_lists import darknet_settings
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_lines, read_yaml
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.data.formats.yolo_columns import Columns, Row, find_columns, may_be_keypoints
 from crayfish_mm.data.records import SPLITS, Instance, Record
-from crayfish_mm.runtime.images import find_images
-from crayfish_mm.runtime.shapes import Ring, bridged
+from crayfish_mm.detection.shapes import Ring, bridged
 
 PGD_CLASSES = ("cray", "female", "male")
 _PGD_FOLDER = re.compile(r"procambarus.clarkii.gonad.dataset|^pgd$", re.IGNORECASE)
@@ -50,15 +50,15 @@ class _Description(BaseModel):
 
 @dataclass
 class _Line:
-    sheet: Sheet
+    sheet: ImageLabels
     where: str
     number: int
     """Of the class."""
     values: Row
 
 
-def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | None) -> Labels:
-    labels = Labels(folder)
+def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | None) -> FolderLabels:
+    labels = FolderLabels(folder)
     file, description = _find_description(labels)
     if labels.problems:
         return labels
@@ -69,7 +69,7 @@ def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | No
     for image, split in listed:
         path = _label_file(image, labels)
         if path and (file or path in own):
-            labels.sheets.append(Sheet(path, image, split=split, relative=True))
+            labels.sheets.append(ImageLabels(path, image, split=split, relative=True))
     _report_leftovers(labels, {image for image, _ in listed})
     if labels.sheets:
         lines = [line for sheet in labels.sheets for line in _read_lines(labels, sheet)]
@@ -84,11 +84,11 @@ def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | No
     return labels
 
 
-def _find_description(labels: Labels) -> tuple[Path | None, _Description]:
+def _find_description(labels: FolderLabels) -> tuple[Path | None, _Description]:
     """The YAML file nearest the top that has `names`; among equals, `data.yaml`."""
     paths = labels.folder.with_suffix(".yaml", ".yml")
     for path in sorted(paths, key=lambda path: (len(path.parts), path.stem != "data")):
-        trial = labels if path.stem in ("data", "dataset") or len(paths) == 1 else Labels(labels.folder)
+        trial = labels if path.stem in ("data", "dataset") or len(paths) == 1 else FolderLabels(labels.folder)
         with trial.reading(path):
             values = read_yaml(path)
             if isinstance(values, dict) and ("names" in values or {"train", "nc"} <= set(values)):
@@ -99,7 +99,7 @@ def _find_description(labels: Labels) -> tuple[Path | None, _Description]:
     return None, _Description()
 
 
-def _listed_images(labels: Labels, file: Path, description: _Description) -> Iterator[tuple[Path, str | None]]:
+def _listed_images(labels: FolderLabels, file: Path, description: _Description) -> Iterator[tuple[Path, str | None]]:
     for split in SPLITS:
         entries = getattr(description, split)
         for entry in filter(None, [entries] if isinstance(entries, str) else entries):
@@ -131,7 +131,7 @@ def _places(home: Path, base: str, entry: str) -> list[Path]:
     return list(dict.fromkeys(map(normal, ordered)))
 
 
-def _label_file(image: Path, labels: Labels) -> Path | None:
+def _label_file(image: Path, labels: FolderLabels) -> Path | None:
     """Under `labels` in place of the last `images` folder, beside the image, or in a `labels` folder near it."""
     name, folders = f"{image.stem}.txt", image.parent.parts
     last = [i for i, part in enumerate(folders) if part.lower() in ("images", "jpegimages")][-1:]
@@ -143,7 +143,7 @@ def _label_file(image: Path, labels: Labels) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _report_leftovers(labels: Labels, listed: set[Path]) -> None:
+def _report_leftovers(labels: FolderLabels, listed: set[Path]) -> None:
     paired = {sheet.file for sheet in labels.sheets}
     for image in labels.folder.images if labels.folder.whole else ():
         if image not in listed and (path := _label_file(image, labels)):
@@ -158,7 +158,7 @@ def _report_leftovers(labels: Labels, listed: set[Path]) -> None:
             labels.report("warning" if paired else "error", "missing-image", path, "there is no image of this name")
 
 
-def _read_lines(labels: Labels, sheet: Sheet) -> Iterator[_Line]:
+def _read_lines(labels: FolderLabels, sheet: ImageLabels) -> Iterator[_Line]:
     with labels.reading(sheet):
         for where, text in read_lines(sheet.file):
             with labels.reading(sheet, where):
@@ -179,7 +179,7 @@ def _numbers(text: str) -> tuple[int, Row]:
     return _CLASS.validate_python(first), np.array(numbers)
 
 
-def _check_class_0(labels: Labels, lines: Sequence[_Line], names: Names) -> None:
+def _check_class_0(labels: FolderLabels, lines: Sequence[_Line], names: Names) -> None:
     """Some converters copy a list that starts with the background, and count the rows from the first real class."""
     counts = Counter(line.number for line in lines)
     if counts[0] and (names.get(0) == IGNORED or is_background(names.get(0, ""))) and not counts[max(names)]:
@@ -193,7 +193,7 @@ def _check_class_0(labels: Labels, lines: Sequence[_Line], names: Names) -> None
 
 
 def _other_names(
-    labels: Labels, used: Sequence[int], given: Sequence[str] | None, model_classes: Sequence[str] | None
+    labels: FolderLabels, used: Sequence[int], given: Sequence[str] | None, model_classes: Sequence[str] | None
 ) -> Names:
     """For a set without a class list. A model's own list does not show how another tool numbered the classes."""
     folder = labels.folder
@@ -219,7 +219,7 @@ def _other_names(
     return {number: str(number) for number in used}
 
 
-def _columns(labels: Labels, lines: Sequence[_Line], keypoints: tuple[int, int] | None) -> Columns:
+def _columns(labels: FolderLabels, lines: Sequence[_Line], keypoints: tuple[int, int] | None) -> Columns:
     rows = [line.values for line in lines]
     columns = find_columns(rows, keypoints and keypoints[0] * keypoints[1])
     if columns.keypoints:
@@ -233,7 +233,9 @@ def _columns(labels: Labels, lines: Sequence[_Line], keypoints: tuple[int, int] 
     return columns
 
 
-def _add_shapes(labels: Labels, lines: Sequence[_Line], names: Names, columns: Columns, options: ReadOptions) -> None:
+def _add_shapes(
+    labels: FolderLabels, lines: Sequence[_Line], names: Names, columns: Columns, options: ReadOptions
+) -> None:
     boxes, any_tracked = [], False
     for line in lines:
         with labels.reading(line.sheet, line.where):
@@ -268,7 +270,7 @@ def _ring(values: Row, corners: bool) -> Ring:
     return geometry.rectangle(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
 
-def _mark_model_made(labels: Labels) -> None:
+def _mark_model_made(labels: FolderLabels) -> None:
     """A model gives every row of a file a confidence. A lone row with one value too many is more likely damaged."""
     shapes = [shape for sheet in labels.sheets for shape in sheet.shapes]
     lone = len(shapes) > 1 and sum(shape.score is not None for shape in shapes) == 1

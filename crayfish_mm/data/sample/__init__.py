@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import cache_folder
-from crayfish_mm.runtime.staging import new_folder
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder
+from crayfish_mm.common.staging import new_folder
 
 DRAWING_VERSION = 2
 """Raise this whenever the pictures or labels change, so that sets cached by an older version are not used."""

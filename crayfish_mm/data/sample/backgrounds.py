@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.sample.relief import Field
-from crayfish_mm.runtime.images import Pixels
 
 _WARMER = np.array([1, 0, -1])
 

@@ -9,14 +9,14 @@ import numpy as np
 import shapely
 from shapely.affinity import translate
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import write_json
+from crayfish_mm.common.images import Pixels
+from crayfish_mm.common.staging import move_together, staging
 from crayfish_mm.data.sample.anatomy import Crayfish, assemble, random_pose, with_gonad
 from crayfish_mm.data.sample.backgrounds import photograph, random_background
 from crayfish_mm.data.sample.painting import paint, random_coat, random_light
 from crayfish_mm.data.sample.scenes import HEIGHT, WIDTH
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import write_json
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.staging import move_together, staging
 from crayfish_mm.runtime.video import VideoWriter
 
 FRAME_RATE = 15

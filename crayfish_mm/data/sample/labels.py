@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import cv2
 import numpy as np
 
+from crayfish_mm.common.files import write_json
+from crayfish_mm.common.images import Pixels, write_jpeg
 from crayfish_mm.data.sample.anatomy import Part
 from crayfish_mm.data.sample.relief import SHIFT, fixed_point
 from crayfish_mm.data.sample.scenes import Scene
-from crayfish_mm.runtime.files import write_json
-from crayfish_mm.runtime.images import Pixels, write_jpeg
-from crayfish_mm.runtime.shapes import Ring, bridged
+from crayfish_mm.detection.shapes import Ring, bridged
 
 Shape: TypeAlias = dict[str, Any]
 

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.sample.anatomy import Crayfish, Placed
 from crayfish_mm.data.sample.relief import SHIFT, Field, blur, fixed_point, relief
-from crayfish_mm.runtime.images import Pixels
 
 _RAMP_TONES = (0, 0.25, 0.5, 0.7, 0.84, 1)
 _RAMPS = np.array(

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.sample.anatomy import GONAD_SITE, Crayfish, assemble, random_pose, with_gonad
 from crayfish_mm.data.sample.backgrounds import photograph, random_background
 from crayfish_mm.data.sample.painting import paint, random_coat, random_light
 from crayfish_mm.data.sample.plates import Points
-from crayfish_mm.runtime.images import Pixels
 
 WIDTH, HEIGHT = 512, 384
 

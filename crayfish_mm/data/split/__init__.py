@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from types import MappingProxyType
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.records import SPLITS, Dataset, Problem, Record
 from crayfish_mm.data.split.dealing import Group, deal
 from crayfish_mm.data.split.groups import Groups
 from crayfish_mm.data.split.options import SplitOptions
 from crayfish_mm.data.split.saved import apply_split, save_split
-from crayfish_mm.errors import CrayfishError
 
 __all__ = ["SplitOptions", "apply_split", "save_split", "split_dataset"]
 

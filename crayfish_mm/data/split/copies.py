@@ -18,6 +18,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 from threadpoolctl import threadpool_limits
 
+from crayfish_mm.common.files import cache_folder, write_json
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.split.features import (
     Features,
@@ -28,7 +29,6 @@ from crayfish_mm.data.split.features import (
 )
 from crayfish_mm.data.split.overlap import Floats, Picture, agree
 from crayfish_mm.data.thumbnails import Thumbnail, cache_key, in_threads, thumbnail_of
-from crayfish_mm.runtime.files import cache_folder, write_json
 
 Pair: TypeAlias = tuple[int, int]
 

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.records import SPLITS, Problem, Record
 from crayfish_mm.data.split.copies import find_copies
 from crayfish_mm.data.split.options import SplitOptions
 from crayfish_mm.data.split.table import Table, value_key
-from crayfish_mm.errors import CrayfishError
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import write_json
 from crayfish_mm.data.formats.text import describe, read_json
 from crayfish_mm.data.records import SPLITS, Dataset, Problem
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.files import write_json
 
 _VERSION = 1
 

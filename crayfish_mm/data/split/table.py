@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.data.formats import class_key
 from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.formats.text import describe, read_text
-from crayfish_mm.errors import CrayfishError, suggest
-from crayfish_mm.runtime.images import IMAGE_SUFFIXES
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
 

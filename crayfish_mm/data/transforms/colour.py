@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import cv2
 import numpy as np
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.registry import TRANSFORMS
-from crayfish_mm.runtime.images import Pixels
 
 
 class PixelTransform(ABC):

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.animals.sexing import SexRule
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.transforms.scene import Layer, Scene
 from crayfish_mm.registry import TRANSFORMS
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.sexing import SexRule
 
 Corners = NDArray[np.float64]
 """(2, 2): a box's top left and bottom right x and y, in pixels of the picture that is painted on."""
@@ -46,7 +46,7 @@ class HideGonads:
         hidden = [each for each in gonads if rng.random() < self.prob]
         pixels, visible = layer.pixels.copy(), []
         for gonad in gonads:
-            corners = np.reshape(gonad.box, (2, 2)) * layer.frame.scale
+            corners = np.reshape(gonad.box, (2, 2)) * layer.plan.scale
             if gonad not in hidden:
                 visible.append(_window(corners, 0))
             window = _window(corners, _REACH)

@@ -11,8 +11,8 @@ from pycocotools import mask as coco_mask
 
 from crayfish_mm.data.records import Instance
 from crayfish_mm.data.transforms.scene import Scene
-from crayfish_mm.runtime.masks import MASK_STRIDE
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.masks import MASK_STRIDE
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 # What must remain of an object that the canvas cuts: pixels along each side, and a share of its box's area. More must
 # remain of a bare box, since the corner that is left may hold none of its object.
@@ -20,7 +20,7 @@ _MIN_SIDE, _MIN_OUTLINED_SHARE, _MIN_BOX_SHARE = 2, 0.01, 0.1
 
 
 @dataclass(frozen=True)
-class Labels:
+class TrainingTargets:
     """A row per object.
 
     Attributes:
@@ -47,7 +47,7 @@ def scene_labels(
     stride: int = MASK_STRIDE,
     filled: Container[str] = (),
     mirrored_ids: Mapping[str | None, int] | None = None,
-) -> Labels:
+) -> TrainingTargets:
     """`stride` is the input pixels per mask cell. In the classes that are `filled`, a bare box is its own mask.
 
     In a mirrored layer, `mirrored_ids` take the place of `class_ids`.
@@ -61,7 +61,7 @@ def scene_labels(
             if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, taught, stride)):
                 ids.append(layer_ids[instance.label])
                 placed.append(visible)
-    return Labels(
+    return TrainingTargets(
         np.array([box for box, _, _ in placed], np.float32).reshape(-1, 4),
         np.array(ids, np.int64),
         np.array([window for _, window, _ in placed], np.int64).reshape(-1, 4),

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from crayfish_mm.data.records import Instance
 from crayfish_mm.data.transforms.scene import Layer, Matrix, Scene, turn
+from crayfish_mm.detection.shapes import Ring
 from crayfish_mm.registry import TRANSFORMS
-from crayfish_mm.runtime.shapes import Ring
 
 _TRIES = 12
 _SPACING = 3  # pixels between the points of an animal that are tested for lying over a label
@@ -52,7 +52,7 @@ class PasteAnimals:
             self._groups[layer.instances[0]] = _groups(layer, self.margin)
         groups = self._groups[layer.instances[0]]
         members = list(compress(layer.instances, groups == groups[rng.integers(len(groups))]))
-        corners = np.reshape([each.box for each in members], (-1, 2)) * layer.frame.scale
+        corners = np.reshape([each.box for each in members], (-1, 2)) * layer.plan.scale
         cut = corners.min() < 1 or (corners + 1 > layer.pixels.shape[1::-1]).any()
         if cut or any(each.crowd or not each.outlined for each in members):
             return None
@@ -84,7 +84,7 @@ def _groups(layer: Layer, margin: int) -> NDArray[np.int32]:
     count, regions = cv2.connectedComponents(near)
     merged, firsts = np.arange(count, dtype=np.int32), []
     for instance in layer.instances:
-        starts = np.array([piece[0][0] for piece in instance.pieces]) * layer.frame.scale
+        starts = np.array([piece[0][0] for piece in instance.pieces]) * layer.plan.scale
         x, y = np.clip(starts, 0, np.subtract(near.shape[::-1], 1)).astype(int).T
         firsts.append(regions[y[0], x[0]])
         merged[np.isin(merged, merged[regions[y, x]])] = merged[firsts[-1]]  # An instance joins its pieces' regions.

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.records import Instance
-from crayfish_mm.runtime.images import Pixels
-from crayfish_mm.runtime.preprocess import GREY, Frame
+from crayfish_mm.detection.resize import GREY, ResizePlan
 
 Matrix = NDArray[np.float64]
 """(3, 3) affine map of continuous (x, y, 1)."""
@@ -26,13 +26,13 @@ def turn(degrees: float) -> NDArray[np.float64]:
 
 @dataclass
 class Layer:
-    """A picture resized by `frame`, its labels in pixels of the original, and a `matrix` onto the canvas.
+    """A picture resized by `plan`, its labels in pixels of the original, and a `matrix` onto the canvas.
 
     With `opacity`, from 0 to 255 for each pixel, it is blended over the layers before it.
     """
 
     pixels: Pixels
-    frame: Frame
+    plan: ResizePlan
     instances: Sequence[Instance]
     matrix: Matrix
     opacity: NDArray[np.uint8] | None = None
@@ -45,7 +45,7 @@ class Layer:
 
     def label_map(self, matrix: Matrix) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """`points @ linear + offset` takes a label's points to where `matrix` puts the resized picture."""
-        return (matrix[:2, :2] * self.frame.scale).T, matrix[:2, 2]
+        return (matrix[:2, :2] * self.plan.scale).T, matrix[:2, 2]
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 
 _SIDE_WORDS = (("left", "right"), ("左", "右"), ("sinistral", "dextral"))
 _SIDE_LETTERS = (("l", "r"), ("lt", "rt"), ("lh", "rh"))

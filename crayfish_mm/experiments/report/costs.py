@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Photo
 from crayfish_mm.data.records import Record
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.complexity import complexity
+from crayfish_mm.detection.resize import GREY
 from crayfish_mm.experiments.report.groups import Variant
-from crayfish_mm.experiments.scoring import spread
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.runtime.images import Photo
-from crayfish_mm.runtime.preprocess import GREY
+from crayfish_mm.models.complexity import complexity
 from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.workflows.evaluate import spread
 
 _IMAGES = 4
 _ROUNDS = (3, 25)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import TextPath
 
-from crayfish_mm.experiments.figures import plain_text
+from crayfish_mm.evaluation.figures import plain_text
 from crayfish_mm.experiments.report.tables import Table
 
 _SPELT = {

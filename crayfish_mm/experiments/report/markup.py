@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
+from crayfish_mm.common.files import write_csv
 from crayfish_mm.experiments.report.tables import Table
-from crayfish_mm.runtime.files import write_csv
 
 # An underscore inside a word, as in dhbc_n, means nothing to Markdown.
 _MEANINGFUL = re.compile(r"[\\`*<>|&~$#]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])")

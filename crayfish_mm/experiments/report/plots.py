@@ -11,18 +11,18 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from crayfish_mm.common.images import Photo
 from crayfish_mm.data.geometry import mask_to_pieces, rle_window
 from crayfish_mm.data.records import Record
+from crayfish_mm.detection.draw import draw_instances
+from crayfish_mm.evaluation.figures import Panel, drawing, panel_photo, plot_panels
 from crayfish_mm.evaluation.matching import mistakes
 from crayfish_mm.evaluation.objects import Kind, Objects
-from crayfish_mm.experiments.figures import Panel, drawing, panel_photo, plot_panels
 from crayfish_mm.experiments.report.groups import Group, Variant
 from crayfish_mm.experiments.report.runs import Run
 from crayfish_mm.experiments.report.scores import evaluator_for
 from crayfish_mm.experiments.report.summary import COMPARED
-from crayfish_mm.experiments.scoring import spread
-from crayfish_mm.runtime.draw import draw_instances
-from crayfish_mm.runtime.images import Photo
+from crayfish_mm.workflows.evaluate import spread
 
 Figures = Iterator[tuple[Path, str]]
 

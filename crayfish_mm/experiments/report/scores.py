@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from crayfish_mm import __version__
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import cache_folder, replacing
 from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Dataset, Record
 from crayfish_mm.data.sample import locate
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.detection.shapes import Rle
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.experiments.report.groups import Fold
 from crayfish_mm.experiments.report.runs import Run
-from crayfish_mm.experiments.scoring import detect_all
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.runtime.card import ModelCard
-from crayfish_mm.runtime.files import cache_folder, replacing
-from crayfish_mm.runtime.shapes import Rle
 from crayfish_mm.training.hardware import pick_device
 from crayfish_mm.training.provenance import first_edit, own_images
+from crayfish_mm.workflows.evaluate import detect_all
 
 _FOLDER = "predictions-1"
 _DRIFT = 0.01

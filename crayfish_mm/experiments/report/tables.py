@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from string import ascii_lowercase
 from typing import Any
 
-from crayfish_mm.experiments.figures import KINDS
+from crayfish_mm.evaluation.figures import KINDS
 from crayfish_mm.experiments.report.summary import COMPARED, RATES
 
 Values = Mapping[str, Any]

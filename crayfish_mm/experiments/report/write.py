@@ -5,10 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
+from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.files import replacing, write_csv, write_json
+from crayfish_mm.common.notices import progress_bar
+from crayfish_mm.common.results_folder import replacing_results
 from crayfish_mm.data.formats.text import read_json
-from crayfish_mm.errors import CrayfishError, suggest
 from crayfish_mm.experiments.report.costs import measure_costs
 from crayfish_mm.experiments.report.groups import Group, find_groups, find_variants
 from crayfish_mm.experiments.report.latex import latex_document, latex_preamble, latex_table
@@ -18,8 +19,6 @@ from crayfish_mm.experiments.report.runs import Run, find_runs, is_run
 from crayfish_mm.experiments.report.scores import DataFinder, score_run
 from crayfish_mm.experiments.report.summary import summarise
 from crayfish_mm.experiments.report.tables import Table, group_tables
-from crayfish_mm.runtime.files import replacing, write_csv, write_json
-from crayfish_mm.runtime.results_folder import replacing_results
 from crayfish_mm.training.hardware import pick_device
 
 
@@ -108,7 +107,7 @@ def _score(groups: Sequence[Group], split: str, data: str | Path | None, device:
     for change in dict.fromkeys(finder.changes):
         yield f"Since some runs were trained, {change}. They learnt the old labels, and are scored against the new."
     jobs = [(run, fold.records) for fold in folds for run in fold.runs]
-    for run, records in tqdm(jobs, "Scoring", unit="run", disable=None, leave=False):
+    for run, records in progress_bar(jobs, desc="Scoring", unit="run"):
         score_run(run, records, split, device, precision)
 
 

@@ -10,18 +10,18 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import write_json
 from crayfish_mm.config import Section, find_config, load_config, override, parse, read_saved_config, save_config
 from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.split import save_split, split_dataset
 from crayfish_mm.data.split.saved import spare_other_split
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.experiments.train import earlier_splits, locate_data, starting_point
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.files import write_json
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.provenance import first_change
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.workflows.train import earlier_splits, locate_data, starting_point
 
 
 class Variant(Section):

@@ -5,10 +5,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.files import replacing
 from crayfish_mm.experiments.sweep.plan import Sweep
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.runtime.files import replacing
 from crayfish_mm.training.fit import load_pretrained
 
 _SCRIPT = """\

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from torch import nn
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.models.backbones.staged import StagedBackbone
 from crayfish_mm.models.layers.conv import Conv, depthwise
 from crayfish_mm.models.layers.csp import SPPF

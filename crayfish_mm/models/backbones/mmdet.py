@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.resize import STRIDE
 from crayfish_mm.models.backbones.probe import probe
 from crayfish_mm.models.mmdet_parts import build_initialised, zero_of
 from crayfish_mm.registry import MODELS, Spec
-from crayfish_mm.runtime.preprocess import STRIDE
 
 _PROBE_SIDE = 128
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.models.backbones.norms import freeze_norms
 from crayfish_mm.models.backbones.probe import probe
 from crayfish_mm.models.backbones.timm_weights import create_with, download, read_weights

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 
 def download(model_name: str) -> Path:

@@ -9,12 +9,12 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from crayfish_mm.detection.masks import MASK_STRIDE
+from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
+from crayfish_mm.detection.resize import Resize, ResizePlan
 from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
 from crayfish_mm.models.mmdet_parts import adapted
 from crayfish_mm.registry import MODELS, Spec, build
-from crayfish_mm.runtime.masks import MASK_STRIDE
-from crayfish_mm.runtime.postprocess import Outputs, check_finite, postprocess
-from crayfish_mm.runtime.preprocess import Frame, Resize
 
 
 class Detector(nn.Module):
@@ -89,8 +89,8 @@ class Detector(nn.Module):
         """Fill in each sample's `pred_instances`, at its `ori_shape`. `masks` is a list of COCO RLEs."""
         for sample, outputs in zip(batch_data_samples, self.outputs(batch_inputs), strict=True):
             check_finite(outputs)
-            frame = Frame(*sample.ori_shape[::-1], *sample.img_shape[::-1])
-            found = postprocess(outputs, frame, (), conf, max_det, self.nms_iou)
+            plan = ResizePlan(*sample.ori_shape[::-1], *sample.img_shape[::-1])
+            found = postprocess(outputs, plan, (), conf, max_det, self.nms_iou)
             bboxes, scores, labels = map(torch.from_numpy, (found.boxes, found.scores, found.class_ids))
             masks = {"masks": found.rles} if self.has_masks else {}
             sample.pred_instances = InstanceData(bboxes=bboxes, scores=scores, labels=labels, **masks)

@@ -12,13 +12,13 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.postprocess import Outputs
+from crayfish_mm.detection.resize import GREY, STRIDE, Resize
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.models.mmdet_masks import cropped, pasted
 from crayfish_mm.models.mmdet_parts import build_initialised, prefixed, zero_of
 from crayfish_mm.registry import MODELS, Spec
-from crayfish_mm.runtime.postprocess import Outputs
-from crayfish_mm.runtime.preprocess import GREY, STRIDE, Resize
 
 
 @MODELS.register_module()

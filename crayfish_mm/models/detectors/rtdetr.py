@@ -8,10 +8,10 @@ from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import bbox_cxcywh_to_xyxy
 from torch import Tensor
 
+from crayfish_mm.detection.resize import Resize
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.models.sets import SetTargets
 from crayfish_mm.registry import MODELS, Spec, build
-from crayfish_mm.runtime.preprocess import Resize
 
 
 @MODELS.register_module()

@@ -8,7 +8,7 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import Tensor
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.models.scale import Scale, scale_named
 from crayfish_mm.models.targets import Targets

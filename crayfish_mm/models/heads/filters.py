@@ -11,13 +11,13 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
+from crayfish_mm.detection.masks import FINE_STRIDE, LEAST_REACH, SEARCH_MARGIN
 from crayfish_mm.models.heads.assigner import Assignment
 from crayfish_mm.models.heads.mask import gather_rows
 from crayfish_mm.models.heads.points import per_point, point_levels
 from crayfish_mm.models.losses.mask import MaskTiles
 from crayfish_mm.models.targets import Targets
 from crayfish_mm.registry import MODELS, Spec, build
-from crayfish_mm.runtime.masks import FINE_STRIDE, LEAST_REACH, SEARCH_MARGIN
 
 _TILE = 256
 

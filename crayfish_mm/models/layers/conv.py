@@ -7,7 +7,7 @@ from mmcv.cnn import ConvModule, fuse_conv_bn
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crayfish_mm.errors import CrayfishError, suggest
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.registry import MODELS
 
 YOLO_NORM = {"eps": 1e-3, "momentum": 0.03}

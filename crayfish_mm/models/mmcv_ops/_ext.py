@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torchvision import ops
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:

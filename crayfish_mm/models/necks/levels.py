@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError
 
 
 def find_levels(neck: object, in_strides: Sequence[int], wanted: Sequence[int]) -> list[int]:

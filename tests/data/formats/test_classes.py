@@ -2,8 +2,8 @@ import ast
 
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import class_key, read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import coco, kinds, labelme, scan, shape, square
 
 

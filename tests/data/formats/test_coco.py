@@ -7,9 +7,9 @@ from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.data.formats.coco import coco_document
-from crayfish_mm.errors import CrayfishError
+from crayfish_mm.data.formats.coco_writer import coco_document
 from tests.data.labelled import boxes, coco, kinds, mask_of, scan, square, write, write_image
 
 

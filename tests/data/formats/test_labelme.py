@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import read_image
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.formats.labelme import write_labelme
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.images import read_image
 from tests.data.labelled import (
     boxes,
     kinds,

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import scan_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import mask_of
 
 CASES = """coco_xyxy cvat_coco_rotated cvat_ultralytics_subsets cvat_voc_masks isat_native isat_yolo_names

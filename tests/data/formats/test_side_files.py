@@ -2,8 +2,8 @@
 
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import ReadOptions, read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import kinds, labelme, scan, write, write_image
 
 ROWS = "0 .2 .2 .1 .1\n1 .5 .5 .1 .1\n1 .8 .8 .1 .1"

@@ -12,7 +12,7 @@ def test_ignored_regions_trailing_commas_and_boxes_without_height(tmp_path):
     add(tmp_path, "val", ['1;2;10;5;1;"10";0;0', ";;;;;;;"])
     add(tmp_path, "test-dev", [])
     dataset = read_dataset(tmp_path)
-    assert (dataset.protocol, len(dataset.classes), kinds(dataset)) == ("visdrone", 10, [("warning", "no-area")])
+    assert (dataset.format, len(dataset.classes), kinds(dataset)) == ("visdrone", 10, [("warning", "no-area")])
     assert {r.split: [(each.label, each.crowd, each.box) for each in r.instances] for r in dataset.records} == {
         "train": [("car", False, (1, 2, 11, 7)), (None, True, (0, 0, 20, 20))],
         "val": [("motor", False, (1, 2, 11, 7))],

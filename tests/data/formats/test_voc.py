@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import boxes, kinds, mask_of, scan, write, write_image
 
 XML = """<?xml version="1.0" encoding="{encoding}"?>

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import boxes, coco, kinds, labelme, scan, shape, square, write, write_image
 
 

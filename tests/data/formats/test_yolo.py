@@ -1,7 +1,7 @@
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import boxes, kinds, scan, write, write_image
 
 ROW = "0 0.5 0.5 0.5 0.2\n"

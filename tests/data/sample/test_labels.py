@@ -6,11 +6,11 @@ import pytest
 import shapely
 from pycocotools import mask as coco_mask
 
+from crayfish_mm.animals.sexing import SexRule, sex_animals
 from crayfish_mm.data.sample.labels import gonad_shapes, part_shapes
 from crayfish_mm.data.sample.painting import Coat, Light, paint, random_light
 from crayfish_mm.data.sample.scenes import HEIGHT, WIDTH, draw_scene
-from crayfish_mm.runtime.sexing import SexRule, sex_animals
-from crayfish_mm.runtime.shapes import pieces_to_rle
+from crayfish_mm.detection.shapes import pieces_to_rle
 
 PARTS = ("cephalothorax", "abdomen", "claw", "walking_leg")
 

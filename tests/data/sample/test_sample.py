@@ -8,10 +8,10 @@ from threading import Barrier
 import numpy as np
 import pytest
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import read_image
 from crayfish_mm.data import sample
 from crayfish_mm.data.sample import locate, write_sample
-from crayfish_mm.errors import CrayfishError
-from crayfish_mm.runtime.images import read_image
 
 
 def contents(folder):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import parse
 from crayfish_mm.data.records import Dataset, Instance, Record
 from crayfish_mm.data.split import SplitOptions, apply_split, save_split, split_dataset
-from crayfish_mm.errors import CrayfishError
 from tests.data.labelled import write
 
 

@@ -1,0 +1,1 @@
+"""From instances to animals: grouping, measuring and sexing. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""From a picture to a network's input, and from its outputs to instances. Nothing here imports torch."""

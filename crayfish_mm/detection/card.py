@@ -1,0 +1,106 @@
+"""What a model file says about itself."""
+
+import hashlib
+import json
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.privacy import separate_private
+from crayfish_mm.detection.resize import Resize
+
+FORMAT_VERSION = 2
+
+LEARNT_BEFORE = "learnt_before"
+"""Beside the splits in `ModelCard.images`: what the weights had learnt before this run fine-tuned them."""
+
+
+class Fingerprint(NamedTuple):
+    """Recognises an image of a run, without showing its name or its picture.
+
+    Attributes:
+        path: A digest of its path inside the data's folder.
+        name: A digest of its file name.
+        size: The file's size in bytes.
+        look: A summary of its light and dark areas, which saving or resizing leaves alone. Version 1 had none.
+        labels: A digest of its labels. Version 1 had none.
+    """
+
+    path: str
+    name: str
+    size: int
+    look: str = ""
+    labels: str = ""
+
+    @classmethod
+    def of_file(cls, path: str, size: int) -> "Fingerprint":
+        return cls(digest(path), digest(PurePosixPath(path).name), size)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """Plain values only. Normalisation is part of the network, which takes RGB values from 0 to 255.
+
+    Attributes:
+        nms_iou: None for a model that needs no NMS.
+        threshold: The score with the best F1 on the validation images.
+        config: The resolved config of the run. Its paths are left out of the model file.
+        images: Each split's images, so that the model is never scored on what it learnt.
+        export: Empty in a checkpoint. Whether it is `int8` and may run in `bf16`, and its `complexity`.
+        sex_threshold: The score from which a gonad counts as evidence, if one was chosen on the validation images.
+        run_id: The machine that made the model keeps the config's paths under this name.
+    """
+
+    classes: list[str]
+    img_size: int
+    resize: Resize
+    nms_iou: float | None
+    threshold: float
+    config: dict[str, Any]
+    images: dict[str, list[Fingerprint]]
+    export: dict[str, Any] = field(default_factory=dict)
+    sex_threshold: float | None = None
+    run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def sexing(self) -> dict[str, Any]:
+        """The settings of its `SexRule`: the config's, over the threshold that was chosen on the validation images."""
+        chosen = {} if self.sex_threshold is None else {"gonad_score": self.sex_threshold}
+        return chosen | self.config.get("sexing", {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """As it is stored: safe to share."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **{each.name: getattr(self, each.name) for each in fields(self)},
+            "config": separate_private(self.config)[0],
+            "images": {split: [list(each) for each in images] for split, images in self.images.items()},
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any], origin: Path) -> "ModelCard":
+        values = dict(stored)
+        version = values.pop("format_version", None)
+        if version == 1:
+            values = _from_version_1(values)
+        elif version != FORMAT_VERSION:
+            raise CrayfishError(
+                f"{origin}: format version {version}, but this release reads versions up to {FORMAT_VERSION}; "
+                "upgrade crayfish_mm"
+            )
+        images = {split: [Fingerprint(*each) for each in images] for split, images in values.pop("images").items()}
+        return cls(**values, images=images)
+
+
+def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had `split`, with each image's path and size, and its config held paths."""
+    split = values.pop("split")
+    images = {name: [Fingerprint.of_file(*each) for each in sizes.items()] for name, sizes in split.items()}
+    return values | {"images": images, "run_id": digest(json.dumps([values["config"], split], default=str))}

@@ -1,0 +1,1 @@
+"""Whole jobs, one in each file. These functions are the Python interface, and the commands call them."""
