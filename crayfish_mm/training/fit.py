@@ -26,7 +26,7 @@ from crayfish_mm.detection.card import LEARNT_BEFORE, ModelCard
 from crayfish_mm.detection.privacy import separate_private
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
 from crayfish_mm.models.detectors.base import Detector, build_detector
-from crayfish_mm.training.checkpoints import Checkpoint, read_contents
+from crayfish_mm.training.checkpoints import read_contents
 from crayfish_mm.training.datamodule import CrayfishData
 from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, training_device_type
 from crayfish_mm.training.held_files import write_or_defer
@@ -36,6 +36,7 @@ from crayfish_mm.training.provenance import fingerprints_by_split, first_change,
 from crayfish_mm.training.recorder import AtomicCheckpointIO, Recorder
 from crayfish_mm.training.run_paths import remember_paths
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.training.starting_weights import StartingWeights
 
 _RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
 
@@ -55,7 +56,7 @@ def fit(
     dataset: Dataset,
     work_dir: Path,
     callbacks: Sequence[Callback] = (),
-    start: Checkpoint | None = None,
+    start: StartingWeights | None = None,
 ) -> Recorder:
     """Train on a split `dataset`, going on from the work directory's last.ckpt if it has one, or else from `start`."""
     keep_freed_memory()
@@ -89,8 +90,9 @@ def fit(
             return recorder
     elif start:
         say(start.load_into(detector, card.classes))
-        again = {(image.path, image.look) for image in card.images["train"]}
-        card.images[LEARNT_BEFORE] = [each for each in learnt_by(start.card) if (each.path, each.look) not in again]
+        if start.card:
+            again = {(image.path, image.look) for image in card.images["train"]}
+            card.images[LEARNT_BEFORE] = [each for each in learnt_by(start.card) if (each.path, each.look) not in again]
     else:
         load_pretrained(detector)
 

@@ -25,8 +25,9 @@ from crayfish_mm.training.fit import fit, is_first_process, say
 from crayfish_mm.training.hardware import device_name
 from crayfish_mm.training.held_files import wait_until_current, write_all_or_defer, write_or_defer
 from crayfish_mm.training.lock import owning
-from crayfish_mm.training.provenance import recognise, with_looks
+from crayfish_mm.training.provenance import recognise
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.training.starting_weights import StartingWeights, read_starting_weights
 from crayfish_mm.workflows.evaluate import SCORE_FILES, score, write_report
 
 
@@ -97,7 +98,7 @@ def _train(config: Mapping[str, Any], name: str, resume: bool, callbacks: Sequen
     if (work_dir / "last.ckpt").exists():
         dataset = apply_split(dataset, work_dir / "split.json")
     else:
-        start = starting_point(settings)
+        start = read_starting_weights(settings.load_from)
         dataset = split_dataset(dataset, settings.data.split, earlier_splits(dataset, [start] if start else []))
     say(dataset.summary())
     settings = Settings.of(override(config, {"data.root": stored_root, "work_dir": str(work_dir)}))
@@ -167,18 +168,10 @@ def _spare_other_files(work_dir: Path, settings: Settings) -> None:
             raise CrayfishError(f"{path} is not from a run, and training would overwrite it; give another --work-dir")
 
 
-def starting_point(settings: Settings) -> Checkpoint | None:
-    """The checkpoint that `load_from` names, able to recognise its images by their content."""
-    if not settings.load_from:
-        return None
-    checkpoint = Checkpoint.read(Path(settings.load_from))
-    return replace(checkpoint, card=with_looks(checkpoint.card))
-
-
-def earlier_splits(dataset: Dataset, starts: Sequence[Checkpoint]) -> dict[str, str]:
+def earlier_splits(dataset: Dataset, starts: Sequence[StartingWeights]) -> dict[str, str]:
     """The split that each image had in the runs of `starts`. It is train if any of them learnt the image."""
     splits: dict[str, str] = {}
-    for start in starts:
-        for name, match in recognise(dataset, start.card).items():
+    for card in (start.card for start in starts if start.card):
+        for name, match in recognise(dataset, card).items():
             splits[name] = match.split if match.split == "train" else splits.get(name, match.split)
     return splits

@@ -21,7 +21,8 @@ from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.provenance import first_change
 from crayfish_mm.training.settings import Settings
-from crayfish_mm.workflows.train import earlier_splits, locate_data, starting_point
+from crayfish_mm.training.starting_weights import read_starting_weights
+from crayfish_mm.workflows.train import earlier_splits, locate_data
 
 
 class Variant(Section):
@@ -159,7 +160,7 @@ def _split_once(runs: list[Run], sweep: SweepSettings, folder: Path) -> Dataset:
     dataset = read(first.data.read.model_dump_json())
     if not runs[0].made_split:
         return dataset
-    starts = map(starting_point, {run.settings.load_from: run.settings for run in runs}.values())
+    starts = map(read_starting_weights, dict.fromkeys(run.settings.load_from for run in runs))
     earlier = earlier_splits(dataset, list(filter(None, starts)))
     for file, options in files.items():
         if not (started and file.exists()):
