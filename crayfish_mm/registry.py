@@ -10,7 +10,15 @@ from mmengine.registry import DefaultScope, Registry
 
 from crayfish_mm.common.errors import CrayfishError, suggest
 
-MODELS = Registry("model", parent=mmengine.MODELS, scope="crayfish_mm", locations=["crayfish_mm.models"])
+
+class _ModelRegistry(Registry):
+    def build(self, cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        """`crayfish_mm.models` sets the build function, so it is imported first."""
+        self.import_from_location()
+        return super().build(cfg, *args, **kwargs)
+
+
+MODELS = _ModelRegistry("model", parent=mmengine.MODELS, scope="crayfish_mm", locations=["crayfish_mm.models"])
 TRANSFORMS = Registry(
     "transform", parent=mmengine.TRANSFORMS, scope="crayfish_mm", locations=["crayfish_mm.data.transforms"]
 )
@@ -33,12 +41,9 @@ def build(registry: Registry, spec: Spec, **derived: Any) -> Any:
 
     Derived values (channels, strides, the class count) follow from other components, so a config may not set them.
     """
-    if not isinstance(spec, Mapping) or "type" not in spec:
-        raise CrayfishError(f"a {registry.name} is given as dict(type=..., ...), not {spec!r}")
-    arguments = dict(spec)
+    parameters, arguments = parameters_of(registry, spec), dict(spec)
     name = arguments.pop("type")
     component = _look_up(registry, name)
-    parameters = inspect.signature(component).parameters
     named = [key for key, parameter in parameters.items() if parameter.kind != parameter.VAR_KEYWORD]
     settable = [key for key in named if key not in derived]
     for key in arguments:
@@ -53,6 +58,13 @@ def build(registry: Registry, spec: Spec, **derived: Any) -> Any:
         return component(**arguments, **derived)
     except (TypeError, ValueError) as error:
         raise CrayfishError(f"{name} cannot be built from {arguments}: {error}") from error
+
+
+def parameters_of(registry: Registry, spec: Spec) -> Mapping[str, inspect.Parameter]:
+    """The parameters of the constructor that `spec` names."""
+    if not isinstance(spec, Mapping) or "type" not in spec:
+        raise CrayfishError(f"a {registry.name} is given as dict(type=..., ...), not {spec!r}")
+    return inspect.signature(_look_up(registry, spec["type"])).parameters
 
 
 def _look_up(registry: Registry, name: str) -> Any:

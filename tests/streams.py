@@ -43,7 +43,7 @@ red (uint8[n, h, w, 3] images) => (float[n, 1, 4] boxes, float[n, 1, 1] scores)
 
 
 def card(classes=("block",)):
-    return ModelCard(list(classes), 160, "letterbox", 0.7, 0.5, {}, {})
+    return ModelCard(list(classes), 160, "letterbox", 0.7, 0.5, {}, {}, decoder="prototypes")
 
 
 def write_red_finder(path):

@@ -42,8 +42,7 @@ def _stored(args: argparse.Namespace) -> dict[str, Any]:
 def _counted(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.config import load_config, override, with_arguments
     from crayfish_mm.models.complexity import complexity
-    from crayfish_mm.models.detectors.base import build_detector
-    from crayfish_mm.models.heads.box import for_prediction
+    from crayfish_mm.models.detectors.base import build_network
     from crayfish_mm.training.checkpoints import Checkpoint
     from crayfish_mm.training.settings import Settings
 
@@ -59,5 +58,6 @@ def _counted(args: argparse.Namespace) -> dict[str, Any]:
     settings = Settings.of(override(config, with_arguments(dict(args.cfg_options), img_size=args.img_size)))
     if args.source.suffix == ".py":
         settings.custom_imports.load()
-    detector = build_detector(for_prediction(settings.model), classes)
+    detector = build_network(settings.model, classes)
+    detector.check_parts(losses=False)
     return complexity(detector, settings.data.img_size) | {"num_classes": classes, **stored}

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.decoders import DecoderKind
 from crayfish_mm.detection.privacy import separate_private
 from crayfish_mm.detection.resize import Resize
 
@@ -55,6 +56,7 @@ class ModelCard:
         images: Each split's images, so that the model is never scored on what it learnt.
         export: Empty in a checkpoint. Whether it is `int8` and may run in `bf16`, and its `complexity`.
         sex_threshold: The score from which a gonad counts as evidence, if one was chosen on the validation images.
+        decoder: How the network's outputs are turned into instances.
         run_id: The machine that made the model keeps the config's paths under this name.
     """
 
@@ -68,6 +70,11 @@ class ModelCard:
     export: dict[str, Any] = field(default_factory=dict)
     sex_threshold: float | None = None
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    decoder: DecoderKind = field(kw_only=True)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.decoder != "boxes"
 
     @property
     def sexing(self) -> dict[str, Any]:
@@ -85,7 +92,13 @@ class ModelCard:
         }
 
     @classmethod
-    def from_dict(cls, stored: Mapping[str, Any], origin: Path) -> "ModelCard":
+    def from_dict(cls, stored: Mapping[str, Any], origin: Path, tensor_names: Collection[str] = ()) -> "ModelCard":
+        """Fields that a later release has added are skipped. A change that we must understand raises the version.
+
+        Args:
+            tensor_names: The names of a checkpoint's weights or of an export's outputs. They show the decoder of a
+                card that does not state it.
+        """
         values = dict(stored)
         version = values.pop("format_version", None)
         if version == 1:
@@ -95,8 +108,22 @@ class ModelCard:
                 f"{origin}: format version {version}, but this release reads versions up to {FORMAT_VERSION}; "
                 "upgrade crayfish_mm"
             )
-        images = {split: [Fingerprint(*each) for each in images] for split, images in values.pop("images").items()}
-        return cls(**values, images=images)
+        if values.setdefault("decoder", _decoder_shown_by(tensor_names)) not in get_args(DecoderKind):
+            raise CrayfishError(f"{origin}: this release has no decoder {values['decoder']!r}; upgrade crayfish_mm")
+        length = len(Fingerprint._fields)
+        values["images"] = {
+            split: [Fingerprint(*each[:length]) for each in images] for split, images in values["images"].items()
+        }
+        return cls(**{each.name: values[each.name] for each in fields(cls) if each.name in values})
+
+
+def _decoder_shown_by(names: Collection[str]) -> DecoderKind:
+    """Version 1 did not state the decoder."""
+    if any(name == "filters" or name.startswith("mask_head.filters.") for name in names):
+        return "filters"
+    if any(name == "prototypes" or name.startswith("mask_head.") for name in names):
+        return "prototypes"
+    return "crops" if any(name.startswith("heads.") and "mask_head." in name for name in names) else "boxes"
 
 
 def _from_version_1(values: dict[str, Any]) -> dict[str, Any]:

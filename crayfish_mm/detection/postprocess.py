@@ -9,19 +9,15 @@ from numpy.typing import NDArray
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.boxes import suppress
+from crayfish_mm.detection.decoders import POINT_OUTPUTS, DecoderKind
 from crayfish_mm.detection.instances import Instances
 from crayfish_mm.detection.masks import BoxMask, CellMask, CropMask, FilterMask
 from crayfish_mm.detection.resize import ResizePlan
 
 Outputs = Mapping[str, NDArray[Any]]
-"""A network's answer for one image.
+"""A network's answer for one image. `DecoderKind` lists the arrays in it.
 
-`boxes` (n, 4) are x1, y1, x2, y2 in input pixels and `scores` (n, classes) are probabilities. A model with masks adds
-`coefficients` (n, k) and `prototypes` (height / 4, width / 4, k); or `filters` (n, m), as `FilterMask` reads them,
-and `prototypes` (height / 2, width / 2, k).
-
-A model that has already chosen its instances scores each one -1 for the other classes. Its masks are `crops` (n,), each
-an array of input pixels that exceed `level` on the object, and their left and top `corners` (n, 2).
+A model that has already chosen its instances scores each one -1 for the other classes.
 """
 
 FAINT = 0.05
@@ -53,10 +49,11 @@ def postprocess(
     conf: float | Sequence[float],
     max_det: int | None,
     nms_iou: float | None,
+    decoder: DecoderKind,
 ) -> Instances:
     """Keep the best `max_det` (point, class) pairs that score `conf` or more. `nms_iou` is None for a DETR.
 
-    Masks from `filters` then give their instances new boxes and lower scores, which pass `conf` and NMS again.
+    The "filters" decoder's masks then give their instances new boxes and lower scores, which pass `conf` and NMS again.
     The result is `truncated` if anything was left out for its number.
 
     Args:
@@ -75,7 +72,7 @@ def postprocess(
 
     limit = max_det or _MOST_INSTANCES
     kept = np.arange(len(order)) if nms_iou is None else suppress(boxes, class_ids[order], nms_iou, limit + 1)
-    if not max_det and "prototypes" in outputs:
+    if not max_det and decoder in POINT_OUTPUTS:
         covered = (boxes[kept, 2:] - boxes[kept, :2]).prod(axis=1).cumsum()
         limit = min(limit, np.count_nonzero(covered <= _MOST_LAYERS * plan.width * plan.height))
     truncation = None
@@ -85,9 +82,9 @@ def postprocess(
         truncation = TOO_MANY
     order, boxes = order[kept[:limit]], boxes[kept[:limit]]
     points, scores, class_ids = points[order], scores[order], class_ids[order]
-    masks = _masks(outputs, points, boxes, plan)
+    masks = _masks(decoder, outputs, points, boxes, plan)
     result = Instances(plan.width, plan.height, classes, boxes, scores, class_ids, masks, truncation=truncation)
-    if not masks or "filters" not in outputs:
+    if not masks or decoder != "filters":
         return result
     scores = scores * np.array([mask.certainty for mask in masks], np.float32)
     boxes = np.array([mask.box for mask in masks], np.float32)
@@ -103,13 +100,13 @@ def over_max_det(max_det: int) -> str:
 
 
 def _masks(
-    outputs: Outputs, points: NDArray[np.intp], boxes: NDArray[np.float32], plan: ResizePlan
+    decoder: DecoderKind, outputs: Outputs, points: NDArray[np.intp], boxes: NDArray[np.float32], plan: ResizePlan
 ) -> list[CellMask] | None:
-    if "prototypes" in outputs:
-        kind, name = (FilterMask, "filters") if "filters" in outputs else (BoxMask, "coefficients")
-        pairs = zip(outputs[name][points], boxes.tolist(), strict=True)
+    if decoder in POINT_OUTPUTS:
+        kind = FilterMask if decoder == "filters" else BoxMask
+        pairs = zip(outputs[POINT_OUTPUTS[decoder]][points], boxes.tolist(), strict=True)
         return [kind(outputs["prototypes"], weights, box, plan) for weights, box in pairs]
-    if "crops" in outputs:
+    if decoder == "crops":
         crops, corners, level = outputs["crops"], outputs["corners"].tolist(), float(outputs["level"])
         return [CropMask(crops[point], corners[point], level, plan) for point in points]
     return None

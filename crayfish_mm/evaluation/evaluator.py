@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.records import Record
+from crayfish_mm.detection.decoders import DecoderKind
 from crayfish_mm.detection.postprocess import Outputs, postprocess
 from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.evaluation.average_precision import precision_curves
@@ -63,9 +64,10 @@ class Evaluator:
             )
         self.max_per_image = min(self.max_det * len(classes), max(self.max_det, 300, _room_for(counts.sum(1).max())))
 
-    def detect(self, outputs: Outputs, plan: ResizePlan, nms_iou: float | None) -> Objects:
+    def detect(self, outputs: Outputs, plan: ResizePlan, nms_iou: float | None, decoder: DecoderKind) -> Objects:
         """Post-process as a prediction does, keeping all that can count towards the scores."""
-        return Objects.predicted(postprocess(outputs, plan, self.classes, MIN_SCORE, self.max_per_image, nms_iou))
+        found = postprocess(outputs, plan, self.classes, MIN_SCORE, self.max_per_image, nms_iou, decoder)
+        return Objects.predicted(found)
 
     def counted(self, found: Sequence[Objects]) -> list[Objects]:
         """A prediction for each record, without what lies in its ignored regions."""

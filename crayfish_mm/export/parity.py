@@ -8,6 +8,7 @@ from pycocotools import mask as coco_mask
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import Pixels
+from crayfish_mm.detection.decoders import DecoderKind
 from crayfish_mm.detection.instances import Instances
 from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.detection.resize import ResizePlan
@@ -52,10 +53,9 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
             check_finite(outputs)
         for ours, theirs in (both, both[::-1]):
             # Without masks, since a mask may replace the network's box with its own.
-            bare = {name: ours[name] for name in ("boxes", "scores")}
-            found = postprocess(bare, plan, card.classes, 0, _INSTANCES, card.nms_iou)
+            found = postprocess(ours, plan, card.classes, 0, _INSTANCES, card.nms_iou, "boxes")
             for index in range(len(found)):
-                worst = np.maximum(worst, _differences(found, index, ours, theirs, plan))
+                worst = np.maximum(worst, _differences(found, index, ours, theirs, plan, card.decoder))
     differences = dict(zip(LIMITS, worst.tolist(), strict=True))
     if any(differences[name] > limit for name, limit in LIMITS.items()):
         raise CrayfishError(f"the export disagrees with the checkpoint, so nothing was written: {words(differences)}")
@@ -69,7 +69,7 @@ def words(differences: Mapping[str, float]) -> str:
 
 
 def _differences(
-    found: Instances, index: int, own: Outputs, other: Outputs, plan: ResizePlan
+    found: Instances, index: int, own: Outputs, other: Outputs, plan: ResizePlan, decoder: DecoderKind
 ) -> tuple[float, float, float]:
     """Between one instance and the nearest that `other` can give. Which of two near ties survives NMS is no fault."""
 
@@ -79,10 +79,10 @@ def _differences(
         changes = np.abs(outputs["scores"][:, found.class_ids[index]] - found.scores[index])
         point = np.argmin(shifts / LIMITS["box_pixels"] + changes / LIMITS["score"])
         alone = {name: array if name == "prototypes" else array[[point]] for name, array in outputs.items()}
-        return shifts[point], changes[point], postprocess(alone, plan, found.classes, 0, 1, None).rles
+        return shifts[point], changes[point], postprocess(alone, plan, found.classes, 0, 1, None, decoder).rles
 
     shift, change, masks = nearest(other)
-    if "prototypes" not in own:
+    if decoder == "boxes":
         return shift, change, 0.0
     both = [mask for mask in (*nearest(own)[2], *masks) if mask]
     return shift, change, _unshared(*both) if len(both) == 2 else 1.0

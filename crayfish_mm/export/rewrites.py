@@ -158,6 +158,10 @@ class SummedBoxHead(nn.Module):
         return centres.repeat(1, 2) + offsets * strides
 
 
+def _enlarges(branch: nn.Module) -> bool:
+    return any(isinstance(layer, nn.ConvTranspose2d) for layer in branch.children())
+
+
 @torch.no_grad()
 def rewrite(model: nn.Module) -> nn.Module:
     """Change a deployed model in place. Subclasses may compute something else, so they are left as they are."""
@@ -171,6 +175,6 @@ def rewrite(model: nn.Module) -> nn.Module:
                 setattr(parent, name, RowStem(layer))
             elif type(layer) in (YOLOBoxHead, LeanBoxHead):
                 setattr(parent, name, SummedBoxHead(layer))
-            elif type(parent) is ProtoMaskHead and name == "prototypes":
+            elif type(parent) is ProtoMaskHead and name == "prototypes" and _enlarges(layer):
                 setattr(parent, name, CoarsePrototypes(layer))
     return model.requires_grad_(False)

@@ -27,10 +27,10 @@ def interpret(
     """`pixels` are the network's input. Without them, there is less evidence that a claw is missing."""
     check_finite(outputs)
     rule = SexRule.for_card(card)
-    roles = part_roles(card.classes) if outputs.keys() & {"prototypes", "crops"} else {}
+    roles = part_roles(card.classes) if card.has_masks else {}
 
     def detect(lowest: list[float], most: int | None = None) -> Instances:
-        found = postprocess(outputs, plan, card.classes, lowest, most, card.nms_iou)
+        found = postprocess(outputs, plan, card.classes, lowest, most, card.nms_iou, card.decoder)
         # Only claws and gonads have lower thresholds than the rest, and losing the faintest of them does no harm.
         return replace(found, truncation=found.truncation or limit_reached(card, outputs["scores"], max(lowest)))
 

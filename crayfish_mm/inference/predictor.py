@@ -125,7 +125,7 @@ class Predictor:
 
     def checked_scale(self, mm_per_pixel: float | None) -> float | None:
         """Refuse a scale that is no size, or that this model could not use."""
-        if checked_scale(mm_per_pixel) and not self.network.has_masks:
+        if checked_scale(mm_per_pixel) and not self.card.has_masks:
             raise CrayfishError("millimetres per pixel need a model that outlines animals; this one finds boxes only")
         return mm_per_pixel
 

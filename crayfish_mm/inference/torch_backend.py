@@ -34,7 +34,7 @@ class TorchBackend:
         for module in nn.ModuleList(self.detector.autocast_parts()).modules():
             if isinstance(module, nn.Conv2d | nn.ConvTranspose2d):
                 module.to(self.dtype)  # once, where autocast would convert them for every image
-        self.card, self.has_masks = checkpoint.card, self.detector.has_masks
+        self.card = checkpoint.card
         self.description = f"{device_name(self.device)}, PyTorch {torch.__version__}, {str(self.dtype)[6:]}"
         self._use_graphs = self.device.type == "cuda" and self.card.config.get("cuda_graph", True)
         self._graph_lock = threading.Lock()

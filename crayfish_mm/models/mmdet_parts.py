@@ -12,9 +12,22 @@ from crayfish_mm.registry import MMDET, MODELS, Spec, build
 
 
 def adapted(spec: Spec, adapter: str) -> Spec:
-    """`spec` itself or, if its type starts with `mmdet.`, the adapter that wraps it."""
-    theirs = isinstance(spec, Mapping) and str(spec.get("type")).startswith(MMDET)
-    return {"type": adapter, "spec": spec} if theirs else spec
+    """`spec` itself or, if its type starts with `mmdet.`, the adapter that wraps it. A list goes by its first item."""
+    return {"type": adapter, "spec": spec} if type_name(spec).startswith(MMDET) else spec
+
+
+def type_name(spec: Any) -> str:
+    """What a message calls the part that `spec` describes."""
+    first = spec[0] if isinstance(spec, list | tuple) and spec else spec
+    return str(first.get("type")) if isinstance(first, Mapping) else str(first)
+
+
+def is_ours(spec: Any) -> bool:
+    """Inside an MMDetection detector, a name that both registries have means MMDetection's."""
+    from mmdet.registry import MODELS as MMDET_MODELS
+
+    MMDET_MODELS.import_from_location()
+    return type_name(spec) in MODELS.module_dict and type_name(spec) not in MMDET_MODELS.module_dict
 
 
 def prefixed(spec: Spec) -> Spec:
@@ -38,6 +51,9 @@ def build_initialised(spec: Spec) -> Any:
 
 
 def zero_of(parameters: Iterable[Tensor]) -> Tensor | float:
-    """Add this to a result to give each parameter a gradient. Several processes wait for a missing one for ever."""
+    """Zero, computed from these parameters.
+
+    Adding it to a loss gives each of them a gradient. Distributed training fails if a parameter gets none.
+    """
     sums = [parameter.sum() for parameter in parameters if parameter.requires_grad]
     return 0 * torch.stack(sums).sum() if sums else 0.0

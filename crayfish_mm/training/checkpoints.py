@@ -13,9 +13,10 @@ from torch import Tensor
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import explaining_full_disk, replacing
+from crayfish_mm.config import parse
 from crayfish_mm.detection.card import ModelCard
-from crayfish_mm.models.detectors.base import Detector, build_detector
-from crayfish_mm.models.heads.box import for_prediction
+from crayfish_mm.models.detectors.base import Detector, build_network
+from crayfish_mm.training.custom_imports import CustomImports
 from crayfish_mm.training.run_paths import remember_paths, with_paths
 from crayfish_mm.training.settings import Settings
 
@@ -29,7 +30,8 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         contents = read_contents(path)
-        return cls(path, with_paths(ModelCard.from_dict(contents["crayfish"], path), path), contents["state_dict"])
+        card = ModelCard.from_dict(contents["crayfish"], path, contents["state_dict"].keys())
+        return cls(path, with_paths(card, path), contents["state_dict"])
 
     def contents(self) -> dict[str, Any]:
         return {"crayfish": self.card.to_dict(), "state_dict": {k: v.cpu() for k, v in self.weights.items()}}
@@ -45,13 +47,19 @@ class Checkpoint:
         return settings
 
     def detector(self) -> Detector:
-        """For prediction only: it may lack its losses."""
-        detector = build_detector(for_prediction(self.settings().model), len(self.card.classes))
+        """The trained network. It reads only what it needs of the config, which a later release may have extended."""
+        parse(CustomImports, self.card.config.get("custom_imports", {})).load_trusted(self.path)
+        detector = build_network(self.card.config["model"], len(self.card.classes))
         try:
             detector.load_state_dict(self.weights)
         except RuntimeError as error:
             detail = str(error).splitlines()[1].strip()[:160]
             raise CrayfishError(f"{self.path}: its weights do not fit the config's model ({detail})") from error
+        if detector.decoder_kind != self.card.decoder:
+            raise CrayfishError(
+                f"{self.path}: its card names the decoder {self.card.decoder!r}, but the config's model needs "
+                f"{detector.decoder_kind!r}"
+            )
         return detector.eval()
 
     def load_into(self, detector: Detector, classes: list[str]) -> str:
@@ -60,9 +68,9 @@ class Checkpoint:
         stored = {name: tensor for name, tensor in self.weights.items() if name in own}
         old, shared = self.card.classes, [name for name in classes if name in self.card.classes]
         # The tensors with a row per class are those that grow by one with a class. Any background row comes last.
-        grown = build_detector(self.settings().model, len(old) + 1).state_dict()
+        grown = build_network(self.settings().model, len(old) + 1).state_dict()
         for name, tensor in stored.items():
-            per_class = tensor.ndim and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:])
+            per_class = tensor.ndim and name in grown and grown[name].shape == (len(tensor) + 1, *own[name].shape[1:])
             if per_class and len(own[name]) - len(classes) == len(tensor) - len(old):
                 stored[name] = own[name].clone()
                 stored[name][[classes.index(each) for each in shared]] = tensor[[old.index(each) for each in shared]]

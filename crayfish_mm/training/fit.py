@@ -78,6 +78,7 @@ def fit(
         DEFAULT_THRESHOLD,
         settings.plain(),
         fingerprints_by_split(dataset),
+        decoder=detector.decoder_kind,
     )
     recorder, last = Recorder(work_dir, settings.schedule.patience), work_dir / "last.ckpt"
     if last.exists():

@@ -108,7 +108,9 @@ class DetectorTraining(LightningModule):
     def validation_step(self, batch: Batch) -> None:
         model: Any = self.average.model
         for index, outputs in zip(batch.indices, model.outputs(batch.images), strict=True):
-            self._found[index] = self.evaluator.detect(outputs, self.val.plans[index], model.nms_iou)
+            self._found[index] = self.evaluator.detect(
+                outputs, self.val.plans[index], model.nms_iou, model.decoder_kind
+            )
 
     def on_validation_epoch_end(self) -> None:
         shards: list[Any] = [self._found] * self.trainer.world_size

@@ -160,7 +160,7 @@ def _evaluate_predictions(
 def score(predictor: Predictor, records: Sequence[Record], max_det: int, threshold: float | None) -> Scores:
     """With no `threshold`, the best one on these images is chosen, so they must be the validation images."""
     card = predictor.card
-    evaluator = Evaluator(records, card.classes, predictor.network.has_masks, max_det, card.sexing)
+    evaluator = Evaluator(records, card.classes, card.has_masks, max_det, card.sexing)
     return evaluator.score(detect_all(predictor, evaluator), threshold)
 
 
@@ -172,7 +172,7 @@ def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     found = []
     for index, pixels in progress_bar(loaded, total=len(images), unit="image"):
         check_finite(outputs := network(pixels))
-        found.append(evaluator.detect(outputs, images.plans[index], card.nms_iou))
+        found.append(evaluator.detect(outputs, images.plans[index], card.nms_iou, card.decoder))
     return found
 
 

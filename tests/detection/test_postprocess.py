@@ -17,7 +17,7 @@ def test_nms_equals_torchvision(seed, max_det, iou):
     corners = rng.uniform(0, 40, (300, 2))
     boxes = np.float32(np.concatenate([corners, corners + rng.uniform(25, 55, (300, 2))], 1))
     scores = rng.permutation(600).reshape(300, 2).astype(np.float32) / 600
-    result = postprocess({"boxes": boxes, "scores": scores}, SAME, ["a", "b"], 0.1, max_det, iou)
+    result = postprocess({"boxes": boxes, "scores": scores}, SAME, ["a", "b"], 0.1, max_det, iou, "boxes")
     points, labels = np.nonzero(scores >= 0.1)
     kept = batched_nms(*map(torch.from_numpy, (boxes[points], scores[points, labels], labels)), iou)[:max_det].numpy()
     assert result.boxes.tolist() == boxes[points[kept]].tolist()
@@ -28,7 +28,7 @@ def test_boxes_return_to_the_original_and_padding_holds_none():
     plan = ResizePlan.fit(4000, 1000, 64, "letterbox")
     assert plan.input_shape == (32, 64)
     outputs = {"boxes": np.float32([[16, 4, 70, 8], [0, 20, 10, 30]]), "scores": np.float32([[0.6], [0.9]])}
-    result = postprocess(outputs, plan, ["claw"], 0.5, 10, None)
+    result = postprocess(outputs, plan, ["claw"], 0.5, 10, None, "boxes")
     assert result.to_dict() == {
         "width": 4000,
         "height": 1000,
@@ -39,7 +39,7 @@ def test_boxes_return_to_the_original_and_padding_holds_none():
 @pytest.mark.parametrize("iou", [None, 0.7])
 def test_nothing_found(iou):
     outputs = {"boxes": np.float32([[0, 0, 9, 9], [np.nan] * 4]), "scores": np.float32([[0.1], [0.9]])}
-    result = postprocess(outputs, SAME, ["claw"], 0.5, 10, iou)
+    result = postprocess(outputs, SAME, ["claw"], 0.5, 10, iou, "boxes")
     assert (result.boxes.shape, result.labels, result.polygons, result.rles) == ((0, 4), [], [], [])
 
 

@@ -145,7 +145,9 @@ def test_perfect_predictions_score_1_however_many_there_are(of_each_class, class
     instances = [Instance(names[label], tuple(box), []) for label, box in zip(class_ids, boxes, strict=True)]
     evaluator = Evaluator([Record("tray.jpg", b"", 480, 480, instances)], names, masks=False)
     outputs = {"boxes": boxes, "scores": np.eye(classes, dtype=np.float32)[class_ids] * 0.9}
-    metrics = evaluator.score([evaluator.detect(outputs, ResizePlan.fit(480, 480, 480, "letterbox"), 0.7)]).metrics
+    metrics = evaluator.score(
+        [evaluator.detect(outputs, ResizePlan.fit(480, 480, 480, "letterbox"), 0.7, "boxes")]
+    ).metrics
     assert (metrics["bbox_mAP"], metrics["bbox_recall"]) == pytest.approx((1, 1))
     assert f"{cap} detections per class" in metrics["protocol"]
     assert len(metrics["warnings"]) == (cap > 100)

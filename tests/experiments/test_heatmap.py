@@ -69,7 +69,7 @@ class Quadrants(nn.Module):
 
 def test_both_forms_on_a_worked_case(monkeypatch, tmp_path):
     monkeypatch.setattr(Checkpoint, "detector", lambda self: Quadrants())
-    checkpoint = Checkpoint(tmp_path, ModelCard(["claw"], 64, "letterbox", None, 0.5, {}, {}), {})
+    checkpoint = Checkpoint(tmp_path, ModelCard(["claw"], 64, "letterbox", None, 0.5, {}, {}, decoder="boxes"), {})
     quadrants = np.uint8([[[100, 100, 0], [100, 0, 0]], [[0, 100, 0], [50, 50, 0]]])
     photo = Photo(quadrants.repeat(32, 0).repeat(32, 1), 64, 64)
     assert GradCam(checkpoint, pooled=True)(photo)[::63, ::63] == pytest.approx(np.array([[0.5, 1], [0, 0.25]]))
@@ -82,7 +82,7 @@ def test_both_forms_on_a_worked_case(monkeypatch, tmp_path):
 
 def test_both_families_side_by_side_with_true_boxes(toy_run, toys, tmp_path, command, monkeypatch):
     yolo, settings = Checkpoint.read(toy_run / "best.ckpt"), Settings.of(load_config(DETR, TINY_DETR))
-    card = replace(yolo.card, config=settings.plain(), resize="stretch", nms_iou=None, threshold=0.0)
+    card = replace(yolo.card, config=settings.plain(), resize="stretch", nms_iou=None, threshold=0.0, decoder="boxes")
     Checkpoint(tmp_path / "detr.ckpt", card, build_detector(settings.model, 2).state_dict()).write()
     arguments = ["heatmap", yolo.path, tmp_path / "detr.ckpt", "--names", "YOLO", "$小龙虾$", "--out", tmp_path / "out"]
     made = command(*arguments, "--images", toys / "000.jpg")

@@ -31,6 +31,15 @@ def write_checkpoint(path, config, changes=None, live=True):
     detector = build_detector(settings.model, 2)
     if live:
         enliven(detector, nn.functional.interpolate(torch.rand(4, 3, 12, 12) * 255, scale_factor=8, mode="bilinear"))
-    card = ModelCard(["disc", "螯"], 96, detector.resize, detector.nms_iou, 0.001, settings.plain(), {})
+    card = ModelCard(
+        ["disc", "螯"],
+        96,
+        detector.resize,
+        detector.nms_iou,
+        0.001,
+        settings.plain(),
+        {},
+        decoder=detector.decoder_kind,
+    )
     Checkpoint(path, card, detector.state_dict()).write()
     return path

@@ -88,7 +88,7 @@ def test_a_letterboxed_detr_at_another_size(tmp_path, command):
     report = command("export", checkpoint, "--img-size", 128, "--out", tmp_path / "model.onnx")
     assert report["parity"]["images"] == "synthetic"
     network = Predictor(tmp_path / "model.onnx").network
-    assert network.card.img_size == 128 and not network.has_masks
+    assert network.card.img_size == 128 and network.card.decoder == "boxes"
     # 300 queries where there are that many cells, and otherwise one for each: 4x16 + 2x8 + 1x4.
     assert [len(network(np.zeros((side, 128, 3), np.uint8))["boxes"]) for side in (128, 32)] == [300, 84]
 

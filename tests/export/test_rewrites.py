@@ -22,7 +22,7 @@ from tests.toys import DHBC
 class Prototypes(nn.Module):
     def __init__(self):
         super().__init__()
-        self.head = ProtoMaskHead([16], scale_named("n"), {"type": "WindowMaskLoss"})
+        self.head = ProtoMaskHead([16], [8], [8], None, scale_named("n"))
 
     def forward(self, x):
         return self.head([x])[1]

@@ -3,7 +3,6 @@
 import csv
 import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -49,7 +48,6 @@ def crayfish(x, y=200, tail=90, claw=True):
 class Script(Source):
     """Both the source and the predictor."""
 
-    network = SimpleNamespace(has_masks=True)
     checked_scale = Predictor.checked_scale
 
     def __init__(self, results):

@@ -40,11 +40,12 @@ def outputs_of(parts):
 
 @pytest.fixture
 def predict(monkeypatch):
-    def run(outputs, pixels, classes=CLASSES, model=None, nms_iou=None, **options):
+    def run(outputs, pixels, classes=CLASSES, model=None, nms_iou=None, decoder="crops", **options):
         def network(_):
             return outputs if isinstance(outputs, dict) else outputs_of(outputs)
 
-        network.card = ModelCard(classes, max(pixels.shape), "letterbox", nms_iou, 0.5, {"model": model or {}}, {})
+        config, size = {"model": model or {}}, max(pixels.shape)
+        network.card = ModelCard(classes, size, "letterbox", nms_iou, 0.5, config, {}, decoder=decoder)
         monkeypatch.setattr("crayfish_mm.inference.predictor._open", lambda *_: network)
         return Predictor("stand-in", **options)(pixels)
 
@@ -136,7 +137,9 @@ def test_400_animals_all_get_a_sex(predict):
     corners = np.float32([(x, y, x, y) for x in range(0, 1000, 50) for y in range(0, 1000, 50)])
     boxes = np.concatenate([corners + np.float32([0, 0, 40, 40]), corners + np.float32([16, 16, 24, 24])])
     scores = np.float32([(0.95, 0, 0), (0, 0.9, 0)]).repeat(400, axis=0)
-    result = predict({"boxes": boxes, "scores": scores}, painted([], (1000, 1000)), ["cray", "female", "male"])
+    result = predict(
+        {"boxes": boxes, "scores": scores}, painted([], (1000, 1000)), ["cray", "female", "male"], decoder="boxes"
+    )
     assert [animal.sex for animal in result.animals] == ["female"] * 400
 
 
@@ -149,7 +152,7 @@ def test_a_model_that_answers_everywhere_is_bounded_and_says_so(predict, score, 
         "coefficients": np.ones((12_000, 1), np.float32),
         "prototypes": np.ones((160, 160, 1), np.float32),
     }
-    result = predict(outputs, painted([], (640, 640)), ["shrimp"], conf=0)
+    result = predict(outputs, painted([], (640, 640)), ["shrimp"], conf=0, decoder="prototypes")
     assert (len(result), result.truncated) == (most, True)
 
 

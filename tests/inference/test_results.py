@@ -4,7 +4,6 @@ import json
 import resource
 from contextlib import contextmanager
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -25,7 +24,6 @@ class Model:
     """Finds an animal at `x`, but nothing in an image named `blank`, and is interrupted at one named `stop`."""
 
     card = card(PARTS)
-    network = SimpleNamespace(has_masks=True)
 
     def __init__(self, x=200):
         self.x = x

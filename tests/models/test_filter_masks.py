@@ -13,9 +13,8 @@ from crayfish_mm.data.transforms.labels import TrainingTargets
 from crayfish_mm.detection.masks import MASK_LEVEL, FilterMask
 from crayfish_mm.detection.postprocess import postprocess
 from crayfish_mm.detection.resize import ResizePlan
-from crayfish_mm.models.heads.assigner import Assignment
 from crayfish_mm.models.heads.filters import FilterMaskHead
-from crayfish_mm.registry import MODELS, build
+from crayfish_mm.models.targets import Assignment
 from crayfish_mm.training.datamodule import Batch
 
 K, HIDDEN = 3, 4
@@ -76,29 +75,29 @@ def squares():
 
 def test_masks_give_their_instances_boxes_and_scores():
     plan = ResizePlan(64, 64, 64, 64)
-    found = postprocess(squares(), plan, ["a"], 0.1, 10, 0.6)
+    found = postprocess(squares(), plan, ["a"], 0.1, 10, 0.6, "filters")
     assert found.scores == pytest.approx([0.6, 0.9 * 0.5**2])
     # Between centres 2 pixels apart, a coverage that goes from 0 to 1 passes 0.45 at 0.9, and one to 0.5 at 1.8.
     assert found.boxes == pytest.approx(np.array([[31.9, 35.9, 52.1, 56.1], [4.8, 4.8, 23.2, 23.2]]), abs=1e-3)
     assert coco_mask.toBbox(found.rles[0]).tolist() == [32, 36, 20, 20]
-    assert len(postprocess(squares(), plan, ["a"], 0.3, 10, 0.6)) == 1
-    assert postprocess(squares(), plan, ["a"], 0.7, 10, 0.6).boxes.shape == (0, 4)
-    everything = postprocess(squares(), plan, ["a"], 0, 10, 0.6)
+    assert len(postprocess(squares(), plan, ["a"], 0.3, 10, 0.6, "filters")) == 1
+    assert postprocess(squares(), plan, ["a"], 0.7, 10, 0.6, "filters").boxes.shape == (0, 4)
+    everything = postprocess(squares(), plan, ["a"], 0, 10, 0.6, "filters")
     assert everything.boxes[2].tolist() == [40, 2, 60, 20] and everything.polygons[2] == []
 
 
 def test_two_boxes_that_find_one_mask_count_once():
     twice = {name: array if name == "prototypes" else array[[1, 1]] for name, array in squares().items()}
     twice["boxes"][0] = 26, 30, 60, 62  # Its IoU with the other is a third.
-    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, None)) == 2
-    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, 0.6)) == 1
+    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, None, "filters")) == 2
+    assert len(postprocess(twice, ResizePlan(64, 64, 64, 64), ["a"], 0.1, 10, 0.6, "filters")) == 1
 
 
 @given(st.integers(0, 10_000))
 def test_the_loss_equals_a_loop_over_points(seed):
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
-    head = FilterMaskHead([8, 8], [4, 8], LOSS, K, HIDDEN, slots=3, jitter=0)
+    head = FilterMaskHead([8, 8], [4, 8], [8], None, LOSS, K, HIDDEN, slots=3, jitter=0)
     prototypes, filters = torch.randn(2, 32, 48, K), torch.randn(2, 10, HIDDEN * (K + 4) + 1)
     corners = rng.integers(0, (20, 12), (3, 2))
     windows = np.hstack([corners, rng.integers(1, (48, 32) - corners + 1)])
@@ -126,7 +125,7 @@ def test_the_loss_equals_a_loop_over_points(seed):
 
 
 def test_each_quarter_of_a_cell_has_its_own_prototypes():
-    head = FilterMaskHead([8, 8], [4, 8], LOSS, K, HIDDEN)
+    head = FilterMaskHead([8, 8], [4, 8], [8], None, LOSS, K, HIDDEN)
     torch.nn.init.normal_(head.quarters.weight)
     fine = torch.randn(2, 8, 4, 6)
     by_prototype = head.quarters(fine).unflatten(1, (4, K)).transpose(1, 2).flatten(1, 2)
@@ -135,5 +134,5 @@ def test_each_quarter_of_a_cell_has_its_own_prototypes():
 
 
 def test_a_neck_without_a_fine_map_is_named():
-    with pytest.raises(CrayfishError, match="a map of stride 4"):
-        build(MODELS, dict(type="FilterMaskHead", loss_mask=LOSS), in_channels=[8, 8, 8], strides=[8, 16, 32])
+    with pytest.raises(CrayfishError, match="a map of stride 4 or 8"):
+        FilterMaskHead([8, 8], [16, 32], [16, 32], None)

@@ -123,7 +123,9 @@ def test_losses_and_predictions_are_mmdetections(name):
             (getattr(part, "test_cfg", None) or {}).update(score_thr=0.0)
     wanted = theirs("predict")[0].pred_instances
     wanted = wanted[(wanted.bboxes[:, 2:] > wanted.bboxes[:, :2]).all(1)]
-    found = postprocess(detector.outputs(images)[0], ResizePlan(128, 96, 128, 96), (), 0, 300, None)
+    found = postprocess(
+        detector.outputs(images)[0], ResizePlan(128, 96, 128, 96), (), 0, 300, None, detector.decoder_kind
+    )
     assert len(found) == len(wanted) > 0
     assert_close(torch.from_numpy(found.scores), wanted.scores, atol=1e-4, rtol=1e-3)
     # Near ties may change places, so each is looked for among all.
@@ -196,7 +198,7 @@ def test_masks_reach_the_original_as_if_enlarged_whole(soft):
     cover = torch.from_numpy(np.stack(rings)).float().sigmoid()
     masks = (cover * 255).to(torch.uint8) if soft else cover > 0.5
     outputs = {"boxes": np.tile(np.float32([0, 0, 9, 9]), (4, 1)), "scores": np.float32([[0.9, -1]] * 4)}
-    found = postprocess(outputs | cropped(masks, 0.5), plan, (), 0, 9, None)
+    found = postprocess(outputs | cropped(masks, 0.5), plan, (), 0, 9, None, "crops")
 
     centres = [(torch.arange(side) + 0.5) * scale / 32 - 1 for side, scale in zip((1000, 700), plan.scale, strict=True)]
     grid = torch.stack(torch.meshgrid(*centres, indexing="xy"), -1)[None]
@@ -212,7 +214,7 @@ def test_masks_reach_the_original_as_if_enlarged_whole(soft):
 )
 def test_finding_nothing(name, key):
     outputs = build_detector(model(name, {key: 1.0}), 2).eval().outputs(torch.zeros(1, 3, 64, 64))[0]
-    assert postprocess(outputs, ResizePlan(64, 64, 64, 64), (), 0, 9, None).to_dict()["instances"] == []
+    assert postprocess(outputs, ResizePlan(64, 64, 64, 64), (), 0, 9, None, "crops").rles == []
 
 
 def test_mask_rcnn_has_the_papers_size():

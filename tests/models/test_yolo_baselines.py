@@ -125,9 +125,8 @@ def test_measuring_the_blocks_leaves_no_trace():
         ({"backbone.layers.0.in_channels": 3}, "'in_channels' is derived"),
         ({"backbone.layers.0.padding": 0}, "no whole stride"),
         ({"backbone.layers.0.act": "torch.nn.Tanh"}, "unknown activation"),
-        ({"one_to_one": True}, "one_to_one needs a YOLOBoxHead and no mask_head"),
-        ({"mask_head.type": "AnchorMaskHead"}, "AnchorBoxHead goes with AnchorMaskHead"),
-        ({"box_head.type": "AnchorBoxHead", "box_head.anchors": [[(8, 8)]] * 3}, "goes with AnchorMaskHead"),
+        ({"one_to_one": True}, "one_to_one needs .* no mask_head, not YOLOBoxHead and ProtoMaskHead"),
+        ({"mask_head.type": "AnchorMaskHead"}, "AnchorMaskHead does not fit the box_head YOLOBoxHead"),
         ({"box_head.type": "AnchorBoxHead", "box_head.anchors": [[(8, 8)]] * 2}, "for each of 3 levels"),
     ],
 )

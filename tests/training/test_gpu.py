@@ -63,7 +63,9 @@ def test_graphs_batches_and_threads_predict_as_single_eager_passes_do(config, gp
         detector.cuda().extract_feat(stack_images(images).cuda())
 
     def predictor(graph):
-        card = ModelCard(["a", "b"], 128, "stretch", None, 0, values | {"cuda_graph": graph}, {})
+        card = ModelCard(
+            ["a", "b"], 128, "stretch", None, 0, values | {"cuda_graph": graph}, {}, decoder=detector.decoder_kind
+        )
         checkpoint = Checkpoint(tmp_path, card, detector.state_dict())
         return Predictor(checkpoint, max_det=5, device=f"cuda:{gpu}", precision="float32")
 

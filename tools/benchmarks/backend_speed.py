@@ -34,7 +34,9 @@ def predictors(path: str, frame: np.ndarray, folder: Path) -> Iterator[Predictor
     detector = build_detector(config["model"], 3)
     for parameter in detector.parameters():  # A runtime might drop a layer that is all zeros.
         parameter.data += 0.01 * torch.randn_like(parameter)
-    card = ModelCard(["a", "b", "c"], SIZE, detector.resize, detector.nms_iou, 0.0, config, {})
+    card = ModelCard(
+        ["a", "b", "c"], SIZE, detector.resize, detector.nms_iou, 0.0, config, {}, decoder=detector.decoder_kind
+    )
     checkpoint = Checkpoint(Path(), card, detector.state_dict())
     yield from (Predictor(checkpoint, 0, INSTANCES, "cpu", precision) for precision in ("auto", "float32"))
     graph = trace(detector, SIZE)

@@ -59,7 +59,7 @@ def ours(name: str, images: Tensor) -> tuple[Step, Predict]:
         average.update(1)
         return loss
 
-    card = ModelCard(CLASSES, size, detector.resize, detector.nms_iou, 0.0, config, {})
+    card = ModelCard(CLASSES, size, detector.resize, detector.nms_iou, 0.0, config, {}, decoder=detector.decoder_kind)
     return step, Predictor(Checkpoint(Path(), card, detector.state_dict()), max_det=BOXES, device="cpu")
 
 

@@ -64,7 +64,7 @@ def prepare(args: argparse.Namespace) -> None:
     photo = Image.fromarray((np.asarray(frame.resize(PHOTO)) + noise).clip(0, 255).astype(np.uint8))
     photo.save(args.scratch / "photo.jpg", quality=90)
     predictor = Predictor(args.model, CONF, INSTANCES)
-    if predictor.card.img_size != SIZE or not predictor.network.has_masks:
+    if predictor.card.img_size != SIZE or not predictor.card.has_masks:
         sys.exit(f"MODEL must find masks, and be exported with --img-size {SIZE}")
     for name, picture in (("frame", frame), ("photo", photo)):
         pixels = np.asarray(ImageOps.pad(picture, (SIZE, SIZE), color=(114,) * 3))

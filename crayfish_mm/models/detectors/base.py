@@ -1,6 +1,7 @@
 """What every detector shares: MMDetection's `loss` and `predict`, around a `forward` that gives plain tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,42 +10,114 @@ from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.decoders import MASK_STRIDES, DecoderKind
 from crayfish_mm.detection.masks import MASK_STRIDE
 from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.detection.resize import Resize, ResizePlan
+from crayfish_mm.models.contracts import PairingError, missing_members
 from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
-from crayfish_mm.models.mmdet_parts import adapted
-from crayfish_mm.registry import MODELS, Spec, build
+from crayfish_mm.models.losses.deferred import build_deferred_losses
+from crayfish_mm.models.mmdet_parts import adapted, type_name
+from crayfish_mm.models.scale import scale_argument, scale_named
+from crayfish_mm.models.trial import TRIAL_SHAPE, blaming, blank_maps, check_maps, one_object, without_side_effects
+from crayfish_mm.registry import MMDET, MODELS, Spec, build
 
 
 class Detector(nn.Module):
     """Takes images (batch, 3, height, width) of RGB values from 0 to 255, of any dtype.
 
     A subclass adds its heads and defines three methods. `raw(images)` is the network alone, with the same shapes at
-    every step. `raw_loss` and `decode` turn those tensors into losses and into `runtime.postprocess.Outputs`.
+    every step. `raw_loss` and `decode` turn those tensors into losses and into `detection.postprocess.Outputs`.
 
     Attributes:
-        mask_stride: Input pixels per cell of the masks that it learns from.
+        decoder_kind: How the outputs of `decode` are turned into instances. The model's card records it.
+        part_names: The type of each part by its role, for messages.
         graphable: Whether the trainer may capture `raw` in a CUDA graph.
     """
 
     resize: Resize = "letterbox"
     nms_iou: float | None = None
-    has_masks = False
-    mask_stride = MASK_STRIDE
+    decoder_kind: DecoderKind = "boxes"
     graphable = True
     pixel_gain: Tensor
     pixel_offset: Tensor
 
-    def __init__(self, backbone: Spec, neck: Spec, **derived: Any) -> None:
+    def __init__(self, backbone: Spec, neck: Spec, scale: str | None = "n") -> None:
+        """`scale` is n, s, m, l or x, for the parts that come in those sizes. None takes their widths as written."""
         super().__init__()
-        self.backbone = build(MODELS, adapted(backbone, "MMDetBackbone"), **derived)
-        shapes = {"in_channels": self.backbone.out_channels, "in_strides": self.backbone.strides}
-        self.neck = build(MODELS, neck, **shapes, **derived)
+        self.scale, self.part_names = scale_named(scale), {"model": type(self).__name__}
+        self.backbone = self.build_part("backbone", backbone, adapter="MMDetBackbone")
+        self.neck = self.build_neck(neck, in_channels=self.backbone.out_channels, in_strides=self.backbone.strides)
         mean = torch.tensor(getattr(self.backbone, "mean", (0.0, 0.0, 0.0))).view(3, 1, 1)
         std = torch.tensor(getattr(self.backbone, "std", (1.0, 1.0, 1.0))).view(3, 1, 1)
         self.register_buffer("pixel_gain", 1 / (255 * std))
         self.register_buffer("pixel_offset", -mean / std)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.decoder_kind != "boxes"
+
+    @property
+    def mask_stride(self) -> int:
+        """Input pixels per cell of the masks that it learns from."""
+        return MASK_STRIDES.get(self.decoder_kind, MASK_STRIDE)
+
+    def build_part(self, role: str, spec: Spec, adapter: str | None = None, **derived: Any) -> Any:
+        """Build a part, and check that it has all that `contracts.CONTRACTS[role]` lists.
+
+        Args:
+            adapter: The registered class that wraps the part if it is one of MMDetection's.
+            derived: Values that follow from the other parts. The part is given those that its constructor names.
+        """
+        name = self.part_names[role] = type_name(spec)
+        refusal = f"{name} cannot be the {role} of {self.part_names['model']}"
+        if name.startswith(MMDET) and not adapter:
+            raise CrayfishError(f"{refusal}: MMDetection's heads work only in its own detectors, such as mmdet.FCOS")
+        spec = adapted(spec, adapter) if adapter else spec
+        with self.naming_pairs(role):
+            part = build(MODELS, spec, **derived, **scale_argument(spec, self.scale))
+        if missing := missing_members(part, role):
+            raise CrayfishError(f"{refusal}: it lacks {', '.join(missing)}. docs/extending.md lists what it needs")
+        return part
+
+    def build_neck(self, spec: Spec, **derived: Any) -> Any:
+        neck = self.build_part("neck", spec, adapter="MeasuredMMDetNeck", **derived)
+        if not neck.strides or list(neck.strides) != sorted(set(neck.strides)):
+            raise CrayfishError(f"{self.misfit('neck', 'backbone')}: its strides must rise, but are {neck.strides}")
+        return neck
+
+    def misfit(self, role: str, other: str) -> str:
+        """The start of a message which says that two parts do not work together."""
+        return f"the {role} {self.part_names[role]} does not fit the {other} {self.part_names.get(other, '')}".strip()
+
+    @contextmanager
+    def naming_pairs(self, role: str) -> Iterator[None]:
+        try:
+            yield
+        except PairingError as error:
+            raise CrayfishError(f"{self.misfit(role, error.role)}: {error.reason}") from error
+
+    def check_parts(self, losses: bool = True) -> None:
+        """Run each part on a blank image, and raise if it fails or gives other shapes than it declares."""
+        with without_side_effects(self):
+            try:
+                maps = self.backbone(torch.zeros(1, 3, *TRIAL_SHAPE))
+            except Exception:  # Some backbones take only certain sizes. The other parts can still be checked.
+                maps = blank_maps(self.backbone.out_channels, self.backbone.strides)
+            with blaming(f"{self.part_names['backbone']} cannot be the backbone under {self.part_names['neck']}"):
+                check_maps(maps, self.backbone.out_channels, self.backbone.strides)
+            with blaming(self.misfit("neck", "backbone")):
+                maps = self.neck(maps)
+                check_maps(maps, self.neck.out_channels, self.neck.strides)
+            raw = self.check_heads(maps)
+            if losses and raw:
+                with blaming(f"the losses of this {self.part_names['model']} fail on a trial image"):
+                    self.raw_loss(raw, TRIAL_SHAPE, [one_object(self.mask_stride)])
+
+    def check_heads(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+        """A subclass checks its heads on the neck's trial maps here, and returns what `raw` would."""
+        return ()
 
     def extract_feat(self, images: Tensor) -> list[Tensor]:
         return self.neck(self.backbone(self._normalised(images)))
@@ -90,7 +163,7 @@ class Detector(nn.Module):
         for sample, outputs in zip(batch_data_samples, self.outputs(batch_inputs), strict=True):
             check_finite(outputs)
             plan = ResizePlan(*sample.ori_shape[::-1], *sample.img_shape[::-1])
-            found = postprocess(outputs, plan, (), conf, max_det, self.nms_iou)
+            found = postprocess(outputs, plan, (), conf, max_det, self.nms_iou, self.decoder_kind)
             bboxes, scores, labels = map(torch.from_numpy, (found.boxes, found.scores, found.class_ids))
             masks = {"masks": found.rles} if self.has_masks else {}
             sample.pred_instances = InstanceData(bboxes=bboxes, scores=scores, labels=labels, **masks)
@@ -125,7 +198,19 @@ def channels_last(detector: Detector) -> Detector:
     return detector
 
 
-def build_detector(spec: Spec, num_classes: int) -> Detector:
+def build_network(spec: Spec, num_classes: int) -> Detector:
+    """Only put the parts together. That is enough for a model that has been trained, and so has been checked."""
     detector = build(MODELS, adapted(spec, "MMDetector"), num_classes=num_classes)
+    if not isinstance(detector, Detector):
+        raise CrayfishError(f"model.type must name a detector, such as YOLODetector or RTDETR, not {type_name(spec)}")
     train_depthwise_in_float32(detector)
     return channels_last(detector)
+
+
+def build_detector(spec: Spec, num_classes: int) -> Detector:
+    """A detector that is ready to train: its losses are built, and its parts have passed a trial run."""
+    detector = build_network(spec, num_classes)
+    build_deferred_losses(detector)
+    if not detector.pixel_gain.is_meta:  # Tensors on the meta device have no values to run on.
+        detector.check_parts()
+    return detector

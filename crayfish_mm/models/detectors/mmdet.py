@@ -16,9 +16,11 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.postprocess import Outputs
 from crayfish_mm.detection.resize import GREY, STRIDE, Resize
 from crayfish_mm.models.detectors.base import Detector
+from crayfish_mm.models.detectors.mmdet_fit import check_heads_fit
 from crayfish_mm.models.mmdet_masks import cropped, pasted
-from crayfish_mm.models.mmdet_parts import build_initialised, prefixed, zero_of
-from crayfish_mm.registry import MODELS, Spec
+from crayfish_mm.models.mmdet_parts import build_initialised, is_ours, prefixed, type_name, zero_of
+from crayfish_mm.models.trial import without_side_effects
+from crayfish_mm.registry import MODELS, Spec, build
 
 
 @MODELS.register_module()
@@ -29,19 +31,20 @@ class MMDetector(Detector):
     of the detector. It runs in float32, because it does its box arithmetic in the dtype of its maps.
 
     Args:
-        spec: Two keys are ours: `resize`, and `neck_strides`, the backbone's maps that the neck reads (default: all).
+        spec: Three keys are ours: `resize`; `neck_strides`, the backbone's maps that the neck reads (default: all);
+            and `scale`, the size of a backbone or neck of the YOLO family.
     """
 
     graphable = False
-    mask_stride = 1
 
     def __init__(self, num_classes: int, spec: Spec) -> None:
         parts = dict(spec)
         self.name, backbone = parts["type"], parts.pop("backbone", None)
         if not isinstance(backbone, Mapping):
             raise CrayfishError(f"{self.name} needs a backbone=dict(type=..., ...)")
-        neck = {"type": "MMDetNeck", "spec": parts.pop("neck", None), "reads": parts.pop("neck_strides", None)}
-        super().__init__(backbone if str(backbone.get("type")) in MODELS.module_dict else prefixed(backbone), neck)
+        neck = {"spec": parts.pop("neck", None), "reads": parts.pop("neck_strides", None)}
+        backbone = backbone if type_name(backbone) in MODELS.module_dict else prefixed(backbone)
+        super().__init__(backbone, neck, parts.pop("scale", "n"))
         self.resize = parts.pop("resize", self.resize)
         if self.resize not in get_args(Resize):
             raise CrayfishError(f"model.resize must be one of {get_args(Resize)}, not {self.resize!r}")
@@ -58,15 +61,37 @@ class MMDetector(Detector):
         if not getattr(self.heads, "with_bbox", False):
             raise CrayfishError(f"{self.name} is not a detector that finds boxes")
         self.num_classes = num_classes
-        self.has_masks = any(name.endswith("mask_head") for name, _ in self.heads.named_modules())
+        if any(name.endswith("mask_head") for name, _ in self.heads.named_modules()):
+            self.decoder_kind = "crops"
         if hasattr(self.heads, "num_queries") and "max_per_img" in (limits := self.heads.bbox_head.test_cfg or {}):
             # A DETR fails if it is asked for more detections than it has.
             answers = self.heads.num_queries * (num_classes if self.heads.bbox_head.loss_cls.use_sigmoid else 1)
             limits["max_per_img"] = min(limits["max_per_img"], answers)
         # A two-stage DETR picks its queries among the cells of its maps, so there must be enough of them.
         queries = self.heads.num_queries if getattr(self.heads, "as_two_stage", False) else 0
-        cells = sum((STRIDE / self.backbone.strides[level]) ** 2 for level in self.neck.levels)
+        strides = getattr(self.neck, "strides", None) or [self.backbone.strides[level] for level in self.neck.levels]
+        cells = sum((STRIDE / stride) ** 2 for stride in strides)
         self.min_side = STRIDE * math.ceil(math.sqrt(queries / cells))
+
+    def build_neck(self, spec: Spec, **derived: Any) -> Any:
+        """One of our necks picks its own maps from the backbone's, so `neck_strides` does not apply to it."""
+        if is_ours(spec["spec"]):
+            return super().build_neck(spec["spec"], **derived)
+        self.part_names["neck"] = type_name(spec["spec"])
+        with self.naming_pairs("neck"):
+            return build(MODELS, {"type": "MMDetNeck", **spec}, **derived)
+
+    def check_parts(self, losses: bool = True) -> None:
+        images = torch.zeros(1, 3, *self._padded((128, 128)))
+        try:
+            with without_side_effects(self):
+                maps = self.extract_feat(images)
+        except Exception:  # Some of MMDetection's parts need a larger image or a GPU, and so cannot be tried here.
+            return
+        source = " with ".join(
+            self.part_names[role] for role in ("backbone", "neck") if self.part_names[role] != "None"
+        )
+        check_heads_fit(self.heads, maps, images.shape[3], source)
 
     def _normalise_as(self, preprocessor: Spec) -> None:
         """MMDetection reads images as BGR, and gives `mean` and `std` in the order that the network sees."""
@@ -137,9 +162,8 @@ class MMDetector(Detector):
 
     def deploy(self) -> Detector:
         for module in list(self.heads.modules()):
-            if isinstance(
-                module, ConvModule
-            ):  # RTMDet's levels share a convolution, and each folds its own BN into it.
+            # RTMDet's levels share a convolution, and each folds its own BN into it.
+            if isinstance(module, ConvModule):
                 module.conv = copy.deepcopy(module.conv)
         return super().deploy()
 

@@ -13,12 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crayfish_mm.models.boxes import complete_iou
-from crayfish_mm.models.heads.assigner import Assignment
-from crayfish_mm.models.heads.points import per_point, point_grid
-from crayfish_mm.models.targets import Targets
+from crayfish_mm.models.contracts import PairingError
+from crayfish_mm.models.heads.points import per_anchor, per_point, point_grid
+from crayfish_mm.models.targets import Assignment, Targets
 from crayfish_mm.registry import MODELS
 
-_MAX_RATIO = 4  # All that (2 sigmoid)^2 can reach.
+_MAX_RATIO = 4  # A box can be at most this many times as large as its anchor, since (2 sigmoid)^2 is below 4.
+_USUAL_STRIDES = [8, 16, 32]
+_COCO_ANCHORS = (
+    ((10, 13), (16, 30), (33, 23)),
+    ((30, 61), (62, 45), (59, 119)),
+    ((116, 90), (156, 198), (373, 326)),
+)
 
 
 class _Level(nn.Module):
@@ -47,7 +53,8 @@ class AnchorBoxHead(nn.Module):
     """Each loss is a mean within a level, summed over the levels.
 
     Args:
-        anchors: For each level, the width and height of its anchors in input pixels.
+        anchors: For each level, the width and height of its anchors in input pixels. The levels are all of the
+            neck's maps or, if the neck has more than three and three are listed, those of strides 8, 16 and 32.
         cls_weight: For 80 classes; it is scaled in proportion to their number.
         obj_weights: For each level.
     """
@@ -60,15 +67,22 @@ class AnchorBoxHead(nn.Module):
         num_classes: int,
         in_channels: Sequence[int],
         strides: Sequence[int],
-        anchors: Sequence[Sequence[Sequence[float]]],
+        anchors: Sequence[Sequence[Sequence[float]]] = _COCO_ANCHORS,
         box_weight: float = 0.05,
         cls_weight: float = 0.5,
         obj_weights: Sequence[float] = (4.0, 1.0, 0.4),
     ) -> None:
         super().__init__()
         sizes = torch.tensor(anchors, dtype=torch.float32)
-        if sizes.ndim != 3 or sizes.shape[::2] != (len(strides), 2) or not (sizes > 0).all():
-            raise ValueError(f"anchors must list (width, height) pairs above 0 for each of {len(strides)} levels")
+        if sizes.ndim != 3 or sizes.shape[2] != 2 or not (sizes > 0).all():
+            raise ValueError("anchors must list (width, height) pairs above 0 for each level")
+        self.reads = list(range(len(strides)))
+        if len(sizes) == len(_USUAL_STRIDES) and set(_USUAL_STRIDES) <= set(strides):
+            self.reads = [list(strides).index(stride) for stride in _USUAL_STRIDES]
+        if len(sizes) != len(self.reads):
+            reason = f"it needs anchors for each of {len(strides)} levels, of strides {list(strides)}, not {len(sizes)}"
+            raise PairingError("neck", reason)
+        in_channels, strides = ([values[level] for level in self.reads] for values in (in_channels, strides))
         if len(obj_weights) != len(strides):
             raise ValueError(f"obj_weights must have a value for each of {len(strides)} levels")
         self.strides, self.anchors_per_cell = strides, sizes.shape[1]
@@ -82,7 +96,7 @@ class AnchorBoxHead(nn.Module):
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Logits of objectness and the classes (batch, points, 1 + classes), and box offsets (batch, points, 4)."""
-        outputs = per_point(self.levels, maps).unflatten(-1, (self.anchors_per_cell, -1)).flatten(1, 2)
+        outputs = per_anchor(per_point(self.levels, [maps[level] for level in self.reads]), self.anchors_per_cell)
         return outputs[..., 4:].contiguous(), outputs[..., :4].contiguous()
 
     def scores(self, logits: Tensor) -> Tensor:
@@ -103,7 +117,9 @@ class AnchorBoxHead(nn.Module):
         ratios = (high - low)[:, :, None] / self.anchors
         fits = torch.maximum(ratios, 1 / ratios).amax(-1) < _MAX_RATIO
 
-        grid = torch.stack([side // self.level_strides for side in reversed(input_shape)], -1)
+        grid = torch.stack(
+            [(side + self.level_strides - 1) // self.level_strides for side in reversed(input_shape)], -1
+        )
         centre = (low + high) / 2 / self.level_strides[:, None]
         own = centre.long().clamp(min=0).minimum(grid - 1)
         towards = (centre - own - 0.5).sign().long()
@@ -147,7 +163,8 @@ class AnchorBoxHead(nn.Module):
         return losses, Assignment(points.view_as(positive).flatten(1), positive.flatten(1), quality.flatten(1))
 
     def _cell_counts(self, input_shape: Sequence[int]) -> list[int]:
-        return [(input_shape[0] // stride) * (input_shape[1] // stride) for stride in self.strides]
+        height, width = input_shape
+        return [((height + stride - 1) // stride) * ((width + stride - 1) // stride) for stride in self.strides]
 
     def _priors(self, input_shape: Sequence[int]) -> Tensor:
         """(points, 5): the cell's centre and stride, and the anchor's width and height."""

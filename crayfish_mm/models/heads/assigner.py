@@ -1,28 +1,11 @@
 """Task-aligned assignment (Feng et al., 2021), for a whole batch at once."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
 from crayfish_mm.models.boxes import complete_iou
-from crayfish_mm.models.targets import Targets
+from crayfish_mm.models.targets import Assignment, Targets
 from crayfish_mm.registry import MODELS
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """Each object's slots, the same number for every object; all are (objects, slots).
-
-    Attributes:
-        points: Indices into the batch's points, flattened over images.
-        positive: False for a slot outside the object, or lost to another object.
-        quality: The class target of a positive slot, and 0 elsewhere.
-    """
-
-    points: Tensor
-    positive: Tensor
-    quality: Tensor
 
 
 @MODELS.register_module()

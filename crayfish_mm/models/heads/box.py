@@ -1,30 +1,39 @@
 """Anchor-free heads: class scores, and each box side as a distribution over distances (Li et al., 2020)."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from crayfish_mm.models.heads.assigner import Assignment
 from crayfish_mm.models.heads.points import per_point, point_grid, point_levels
 from crayfish_mm.models.layers.conv import Conv, depthwise
-from crayfish_mm.models.targets import Targets
+from crayfish_mm.models.losses.deferred import build_loss
+from crayfish_mm.models.targets import Assignment, Targets
 from crayfish_mm.registry import MODELS, Spec, build
 
 BINS = 16
 
+# YOLO11's settings, for a config that gives none.
+_ASSIGNER = {"type": "TaskAlignedAssigner"}
+_LOSS_CLS = {"type": "mmdet.CrossEntropyLoss", "use_sigmoid": True, "loss_weight": 0.5}
+_LOSS_BOX = {"type": "CIoULoss", "loss_weight": 7.5}
+_LOSS_DFL = {"type": "mmdet.DistributionFocalLoss", "loss_weight": 1.5}
+
 
 class SideHead(nn.Module):
-    """All but the layers: a subclass fills `sides` and `classes` with a branch for each of `strides`."""
+    """The decoding and the losses of a head that predicts the distance from a point to each side of its box.
+
+    A subclass adds the layers: it fills `sides` and `classes` with one branch for each of `strides`.
+    """
+
+    anchors_per_cell = None
 
     def __init__(self, strides: Sequence[int], assigner: Spec, loss_cls: Spec, loss_box: Spec, loss_dfl: Spec) -> None:
         super().__init__()
         self.strides = strides
         self.assigner = build(MODELS, assigner)
-        losses: list[Any] = [loss and build(MODELS, loss) for loss in (loss_cls, loss_box, loss_dfl)]
-        self.loss_cls, self.loss_box, self.loss_dfl = losses
+        self.loss_cls, self.loss_box, self.loss_dfl = map(build_loss, (loss_cls, loss_box, loss_dfl))
         self.sides, self.classes = nn.ModuleList(), nn.ModuleList()
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -81,10 +90,10 @@ class YOLOBoxHead(SideHead):
         num_classes: int,
         in_channels: Sequence[int],
         strides: Sequence[int],
-        assigner: Spec,
-        loss_cls: Spec,
-        loss_box: Spec,
-        loss_dfl: Spec,
+        assigner: Spec = _ASSIGNER,
+        loss_cls: Spec = _LOSS_CLS,
+        loss_box: Spec = _LOSS_BOX,
+        loss_dfl: Spec = _LOSS_DFL,
         box_prior: float | None = None,
         dense_classes: bool = False,
     ) -> None:
@@ -110,26 +119,16 @@ class LeanBoxHead(SideHead):
         num_classes: int,
         in_channels: Sequence[int],
         strides: Sequence[int],
-        assigner: Spec,
-        loss_cls: Spec,
-        loss_box: Spec,
-        loss_dfl: Spec,
+        assigner: Spec = _ASSIGNER,
+        loss_cls: Spec = _LOSS_CLS,
+        loss_box: Spec = _LOSS_BOX,
+        loss_dfl: Spec = _LOSS_DFL,
         box_prior: float | None = None,
     ) -> None:
         levels = point_levels(in_channels, strides)
         super().__init__(list(levels), assigner, loss_cls, loss_box, loss_dfl)
         self.sides.extend(_side_layer(channels, box_prior) for channels in levels.values())
         self.classes.extend(_class_layer(channels, num_classes, stride) for stride, channels in levels.items())
-
-
-def for_prediction(model: Spec) -> Spec:
-    """A model's config without these heads' usual losses, for whose sake all of `mmdet.models` would be imported."""
-    head = model.get("box_head")
-    if not isinstance(head, Mapping) or head.get("type") not in ("YOLOBoxHead", "LeanBoxHead"):
-        return model
-    weightless = ("mmdet.CrossEntropyLoss", "mmdet.DistributionFocalLoss")
-    dropped = {key: None for key, spec in head.items() if isinstance(spec, Mapping) and spec.get("type") in weightless}
-    return {**model, "box_head": {**head, **dropped}}
 
 
 def _side_layer(channels: int, box_prior: float | None) -> nn.Conv2d:
@@ -141,7 +140,7 @@ def _side_layer(channels: int, box_prior: float | None) -> nn.Conv2d:
 
 
 def _class_layer(channels: int, num_classes: int, stride: int) -> nn.Conv2d:
-    """It starts by expecting five objects in 640 x 640 pixels."""
+    """The bias starts the scores low: at about five objects in an image of 640 x 640 pixels."""
     layer = nn.Conv2d(channels, num_classes, 1)
     layer.bias = nn.Parameter(torch.full((num_classes,), math.log(5 / num_classes / (640 / stride) ** 2)))
     return layer

@@ -2,7 +2,7 @@
 
 logit = w . ReLU(W (prototypes, u, v, 1)) + b        u, v run from -1 to 1 across the instance's box
 
-`runtime.masks.FilterMask` computes the same for a prediction.
+`detection.masks.FilterMask` computes the same for a prediction.
 """
 
 from collections.abc import Sequence
@@ -11,20 +11,24 @@ import torch
 from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 
+from crayfish_mm.detection.decoders import DecoderKind
 from crayfish_mm.detection.masks import FINE_STRIDE, LEAST_REACH, SEARCH_MARGIN
-from crayfish_mm.models.heads.assigner import Assignment
 from crayfish_mm.models.heads.mask import gather_rows
-from crayfish_mm.models.heads.points import per_point, point_levels
+from crayfish_mm.models.heads.points import per_anchor, per_point, prototype_level
+from crayfish_mm.models.losses.deferred import build_loss
 from crayfish_mm.models.losses.mask import MaskTiles
-from crayfish_mm.models.targets import Targets
-from crayfish_mm.registry import MODELS, Spec, build
+from crayfish_mm.models.targets import Assignment, Targets
+from crayfish_mm.registry import MODELS, Spec
 
-_TILE = 256
+_TILE_LENGTH = 256
+_LOSS_MASK = {"type": "WindowMaskLoss", "loss_weight": 7.5, "dice_weight": 2.7}
 
 
 @MODELS.register_module()
 class FilterMaskHead(nn.Module):
-    """Each cell of the map of stride 4 gives the prototypes of its four quarters, so masks have stride 2.
+    """Its masks have stride 2: each cell of the map of stride 4 gives the prototypes of its four quarters.
+
+    If the neck has no such map, each cell of the map of stride 8 gives those of its sixteen parts.
 
     Args:
         hidden: The width of an instance's network.
@@ -33,47 +37,51 @@ class FilterMaskHead(nn.Module):
             a mask from relying on the predicted box being exact.
     """
 
-    stride = FINE_STRIDE
-    point_output = "filters"
+    decoder_kind: DecoderKind = "filters"
 
     def __init__(
         self,
         in_channels: Sequence[int],
         strides: Sequence[int],
-        loss_mask: Spec,
+        point_strides: Sequence[int],
+        anchors_per_cell: int | None,
+        loss_mask: Spec = _LOSS_MASK,
         prototypes: int = 8,
         hidden: int = 8,
         slots: int = 4,
         jitter: float = 0.08,
     ) -> None:
         super().__init__()
-        if strides[0] != 2 * FINE_STRIDE:
-            raise ValueError(f"the neck must give a map of stride {2 * FINE_STRIDE}, as LeanFPN does")
-        self.loss_mask = build(MODELS, loss_mask)
+        self.source, self.levels = prototype_level(strides), [list(strides).index(each) for each in point_strides]
+        self.enlargement, self.anchors_per_cell = strides[self.source] // FINE_STRIDE, anchors_per_cell
+        self.loss_mask = build_loss(loss_mask)
         self.hidden, self.slots, self.jitter = hidden, slots, jitter
-        # Every point starts near one random network, and the four quarters start alike.
-        start = torch.randn(hidden * (prototypes + 4) + 1) * hidden**-0.5
+        # At the start, every point predicts nearly the same random network, and a cell's parts have equal prototypes.
+        start = (torch.randn(hidden * (prototypes + 4) + 1) * hidden**-0.5).repeat(anchors_per_cell or 1)
         self.filters = nn.ModuleList()
-        for channels in point_levels(in_channels, strides).values():
-            layer = nn.Conv2d(channels, len(start), 1)
+        for level in self.levels:
+            layer = nn.Conv2d(in_channels[level], len(start), 1)
             layer.weight, layer.bias = nn.Parameter(0.3 * layer.weight), nn.Parameter(start.clone())
             self.filters.append(layer)
-        self.quarters = nn.Conv2d(in_channels[0], 4 * prototypes, 1)
-        self.quarters.weight = nn.Parameter(self.quarters.weight[:prototypes].repeat(4, 1, 1, 1))
-        self.quarters.bias = nn.Parameter(torch.zeros(4 * prototypes))
+        parts = self.enlargement**2
+        self.quarters = nn.Conv2d(in_channels[self.source], parts * prototypes, 1)
+        self.quarters.weight = nn.Parameter(self.quarters.weight[:prototypes].repeat(parts, 1, 1, 1))
+        self.quarters.bias = nn.Parameter(torch.zeros(parts * prototypes))
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Filters (batch, points, m) and prototypes (batch, height / 2, width / 2, k)."""
-        batch, _, rows, columns = maps[0].shape
-        k = self.quarters.out_channels // 4
-        halves = self.quarters(maps[0]).permute(0, 2, 3, 1).reshape(-1, columns, 2, 2 * k)
-        return per_point(self.filters, maps), halves.transpose(1, 2).reshape(batch, 2 * rows, 2 * columns, k)
+        batch, _, rows, columns = maps[self.source].shape
+        times, k = self.enlargement, self.quarters.out_channels // self.enlargement**2
+        # A pixel shuffle, written so that the channels stay last in memory.
+        strips = self.quarters(maps[self.source]).permute(0, 2, 3, 1).reshape(-1, columns, times, times * k)
+        filters = per_anchor(per_point(self.filters, [maps[level] for level in self.levels]), self.anchors_per_cell)
+        return filters, strips.transpose(1, 2).reshape(batch, times * rows, times * columns, k)
 
     def loss(
         self, filters: Tensor, prototypes: Tensor, assigned: Assignment, samples: Sequence[DetDataSample]
     ) -> dict[str, Tensor]:
         _, rows, columns, k = prototypes.shape
-        tiles = MaskTiles.of(samples, rows, columns, prototypes.device, SEARCH_MARGIN, _TILE)
+        tiles = MaskTiles.of(samples, rows, columns, prototypes.device, SEARCH_MARGIN, _TILE_LENGTH)
         chances = torch.rand_like(assigned.quality) * (assigned.quality + 0.05) * assigned.positive
         drawn = chances.topk(min(self.slots, chances.shape[1])).indices
 

@@ -7,65 +7,98 @@ from mmdet.structures import DetDataSample
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crayfish_mm.models.heads.assigner import Assignment
-from crayfish_mm.models.heads.points import per_point
+from crayfish_mm.detection.decoders import DecoderKind
+from crayfish_mm.detection.masks import MASK_STRIDE
+from crayfish_mm.models.contracts import PairingError
+from crayfish_mm.models.heads.points import per_anchor, per_point, prototype_level
 from crayfish_mm.models.layers.conv import Conv
 from crayfish_mm.models.layers.upsample import Nearest
+from crayfish_mm.models.losses.deferred import build_loss
 from crayfish_mm.models.losses.mask import MaskTiles
 from crayfish_mm.models.scale import Scale
-from crayfish_mm.registry import MODELS, Spec, build
+from crayfish_mm.models.targets import Assignment
+from crayfish_mm.registry import MODELS, Spec
+
+_LOSS_MASK = {"type": "WindowMaskLoss", "loss_weight": 7.5}
 
 
 @MODELS.register_module()
 class ProtoMaskHead(nn.Module):
-    """The prototypes come from the finest map, of stride 8, and have stride 4."""
+    """The mask head of YOLOv8 and later. Its prototypes have stride 4, so a map of stride 8 is enlarged for them."""
 
-    def __init__(self, in_channels: Sequence[int], scale: Scale, loss_mask: Spec, prototypes: int = 32) -> None:
+    decoder_kind: DecoderKind = "prototypes"
+
+    def __init__(
+        self,
+        in_channels: Sequence[int],
+        strides: Sequence[int],
+        point_strides: Sequence[int],
+        anchors_per_cell: int | None,
+        scale: Scale,
+        loss_mask: Spec = _LOSS_MASK,
+        prototypes: int = 32,
+    ) -> None:
         super().__init__()
-        self.loss_mask = build(MODELS, loss_mask)
+        self.loss_mask, self.anchors_per_cell = build_loss(loss_mask), anchors_per_cell
+        self.source, self.levels = prototype_level(strides), [list(strides).index(each) for each in point_strides]
         hidden, width = max(prototypes, in_channels[0] // 4), scale.channels(256)
+        per_cell = prototypes * (anchors_per_cell or 1)
         self.coefficients = nn.ModuleList(
-            nn.Sequential(Conv(channels, hidden, 3), Conv(hidden, hidden, 3), nn.Conv2d(hidden, prototypes, 1))
-            for channels in in_channels
+            nn.Sequential(Conv(in_channels[level], hidden, 3), Conv(hidden, hidden, 3), nn.Conv2d(hidden, per_cell, 1))
+            for level in self.levels
         )
-        self.prototypes = _prototype_branch(in_channels[0], width, prototypes, learn_upsampling=True)
+        self.prototypes = _prototype_branch(in_channels[self.source], strides[self.source], width, prototypes, True)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """Coefficients (batch, points, k) and prototypes (batch, height / 4, width / 4, k)."""
-        return per_point(self.coefficients, maps), self.prototypes(maps[0]).permute(0, 2, 3, 1)
+        coefficients = per_point(self.coefficients, [maps[level] for level in self.levels])
+        return per_anchor(coefficients, self.anchors_per_cell), self.prototypes(maps[self.source]).permute(0, 2, 3, 1)
 
     def loss(
         self, coefficients: Tensor, prototypes: Tensor, assigned: Assignment, samples: Sequence[DetDataSample]
     ) -> dict[str, Tensor]:
-        return {"loss_mask": self.loss_mask(*_mix(coefficients, prototypes, assigned, samples), assigned.positive)}
+        return {
+            "loss_mask": self.loss_mask(*_mask_logits(coefficients, prototypes, assigned, samples), assigned.positive)
+        }
 
 
 @MODELS.register_module()
 class AnchorMaskHead(nn.Module):
     """YOLOv5's form, for an `AnchorBoxHead`: one 1x1 convolution gives every anchor's coefficients."""
 
+    decoder_kind: DecoderKind = "prototypes"
+
     def __init__(
         self,
         in_channels: Sequence[int],
+        strides: Sequence[int],
+        point_strides: Sequence[int],
+        anchors_per_cell: int | None,
         scale: Scale,
-        anchors_per_cell: int,
         loss_weight: float = 0.05,
         prototypes: int = 32,
     ) -> None:
         super().__init__()
+        if not anchors_per_cell:
+            reason = "its loss needs a box head with anchors; use ProtoMaskHead or FilterMaskHead"
+            raise PairingError("box_head", reason)
         self.anchors_per_cell, self.loss_weight = anchors_per_cell, loss_weight
-        self.coefficients = nn.ModuleList(nn.Conv2d(width, anchors_per_cell * prototypes, 1) for width in in_channels)
-        self.prototypes = _prototype_branch(in_channels[0], scale.channels(256), prototypes, learn_upsampling=False)
+        self.source, self.levels = prototype_level(strides), [list(strides).index(each) for each in point_strides]
+        self.coefficients = nn.ModuleList(
+            nn.Conv2d(in_channels[level], anchors_per_cell * prototypes, 1) for level in self.levels
+        )
+        width = scale.channels(256)
+        self.prototypes = _prototype_branch(in_channels[self.source], strides[self.source], width, prototypes, False)
 
     def forward(self, maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        coefficients = per_point(self.coefficients, maps).unflatten(-1, (self.anchors_per_cell, -1)).flatten(1, 2)
-        return coefficients, self.prototypes(maps[0]).permute(0, 2, 3, 1)
+        coefficients = per_point(self.coefficients, [maps[level] for level in self.levels])
+        return per_anchor(coefficients, self.anchors_per_cell), self.prototypes(maps[self.source]).permute(0, 2, 3, 1)
 
     def loss(
         self, coefficients: Tensor, prototypes: Tensor, assigned: Assignment, samples: Sequence[DetDataSample]
     ) -> dict[str, Tensor]:
         """Cross-entropy in the window, averaged over a level of an image, summed over levels, averaged over images."""
-        logits, tiles = _mix(coefficients, prototypes, assigned, samples)
+        logits, tiles = _mask_logits(coefficients, prototypes, assigned, samples)
         batch, count = coefficients.shape[:2]
         images = assigned.points[:, 0] // count
         outlined = torch.zeros_like(assigned.positive).index_fill(0, tiles.objects, True)
@@ -78,16 +111,16 @@ class AnchorMaskHead(nn.Module):
         return {"loss_mask": self.loss_weight * loss / batch}
 
 
-def _prototype_branch(in_channels: int, width: int, prototypes: int, learn_upsampling: bool) -> nn.Module:
-    return nn.Sequential(
-        Conv(in_channels, width, 3),
-        nn.ConvTranspose2d(width, width, 2, stride=2) if learn_upsampling else Nearest(),
-        Conv(width, width, 3),
-        Conv(width, prototypes),
-    )
+def _prototype_branch(in_channels: int, stride: int, width: int, prototypes: int, learn_upsampling: bool) -> nn.Module:
+    branch = nn.Sequential(Conv(in_channels, width, 3))
+    if stride == MASK_STRIDE:
+        branch.append(nn.Identity())
+    else:
+        branch.append(nn.ConvTranspose2d(width, width, 2, stride=2) if learn_upsampling else Nearest())
+    return branch.extend([Conv(width, width, 3), Conv(width, prototypes)])
 
 
-def _mix(
+def _mask_logits(
     coefficients: Tensor, prototypes: Tensor, assigned: Assignment, samples: Sequence[DetDataSample]
 ) -> tuple[Tensor, MaskTiles]:
     """The mask logits (tiles, slots, length) of every slot in its object's window, and those tiles."""

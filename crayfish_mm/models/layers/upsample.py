@@ -7,6 +7,9 @@ from torch.nn import functional
 from crayfish_mm.models.layers.conv import Conv
 from crayfish_mm.registry import MODELS
 
+NEAREST = {"type": "Nearest"}
+"""What a neck upsamples with, unless its config names something else."""
+
 
 @MODELS.register_module()
 class Nearest(nn.Upsample):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from crayfish_mm.models.layers.conv import Conv
 from crayfish_mm.models.layers.csp import C3k2
+from crayfish_mm.models.layers.upsample import NEAREST
 from crayfish_mm.models.necks.levels import find_levels
 from crayfish_mm.models.scale import Scale
 from crayfish_mm.registry import MODELS, Spec, build
@@ -33,9 +34,11 @@ class Fusion(nn.Module):
 class BiFPN(nn.Module):
     strides = (8, 16, 32)
 
-    def __init__(self, in_channels: Sequence[int], in_strides: Sequence[int], scale: Scale, upsample: Spec) -> None:
+    def __init__(
+        self, in_channels: Sequence[int], in_strides: Sequence[int], scale: Scale, upsample: Spec = NEAREST
+    ) -> None:
         super().__init__()
-        self.levels = find_levels(self, in_strides, (4, *self.strides))
+        self.levels = find_levels(in_strides, (4, *self.strides))
         in2, *in345 = (in_channels[level] for level in self.levels)
         width = scale.channels(256)
         self.out_channels = [width] * 3

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from crayfish_mm.models.graph import LayerGraph, MapShape
-from crayfish_mm.models.scale import Scale
+from crayfish_mm.models.mmdet_parts import adapted
+from crayfish_mm.models.scale import Scale, scale_argument
 from crayfish_mm.registry import MODELS, Spec, build
 
 
@@ -28,7 +29,9 @@ class GraphNeck(LayerGraph):
         super().__init__(layers, {f"P{shape.stride.bit_length() - 1}": shape for shape in shapes}, scale, bool(then))
         self.then = None
         if then:
-            self.then = build(MODELS, then, in_channels=self.out_channels, in_strides=self.strides, scale=scale)
+            then = adapted(then, "MeasuredMMDetNeck")
+            inputs = {"in_channels": self.out_channels, "in_strides": self.strides}
+            self.then = build(MODELS, then, **inputs, **scale_argument(then, scale))
             self.out_channels, self.strides = self.then.out_channels, self.then.strides
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:

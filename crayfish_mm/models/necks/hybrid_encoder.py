@@ -71,7 +71,7 @@ class HybridEncoder(nn.Module):
             raise ValueError("an enhancer merges the map that a scale_fusion makes, so it needs one")
         if enhanced_stride not in (8, 16):
             raise ValueError("enhanced_stride must be 8 or 16")
-        self.levels = find_levels(self, in_strides, self.strides)
+        self.levels = find_levels(in_strides, self.strides)
         taps = [in_channels[level] for level in self.levels]
         self.out_channels = [width] * 3
         self.projections = nn.ModuleList(DetrConv(channels, width, act=None) for channels in taps)

@@ -20,11 +20,13 @@ class LeanFPN(nn.Module):
 
     strides = (4, 8, 16, 32)
 
-    def __init__(self, in_channels: Sequence[int], in_strides: Sequence[int], widths: Sequence[int]) -> None:
+    def __init__(
+        self, in_channels: Sequence[int], in_strides: Sequence[int], widths: Sequence[int] = (32, 48, 96, 96)
+    ) -> None:
         super().__init__()
         if len(widths) != len(self.strides):
             raise ValueError(f"widths must have a value for each of the strides {self.strides}")
-        self.levels, self.out_channels = find_levels(self, in_strides, self.strides), list(widths)
+        self.levels, self.out_channels = find_levels(in_strides, self.strides), list(widths)
         taps = [in_channels[level] for level in self.levels]
         self.laterals = nn.ModuleList(DetrConv(*pair, act=None) for pair in zip(taps, widths, strict=True))
         self.reductions = nn.ModuleList(DetrConv(*pair, act=None) for pair in zip(widths[1:], widths, strict=False))

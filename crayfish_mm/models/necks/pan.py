@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from crayfish_mm.models.layers.conv import Conv
 from crayfish_mm.models.layers.csp import C3k2
+from crayfish_mm.models.layers.upsample import NEAREST
 from crayfish_mm.models.necks.levels import find_levels
 from crayfish_mm.models.scale import Scale
 from crayfish_mm.registry import MODELS, Spec, build
@@ -16,9 +17,11 @@ from crayfish_mm.registry import MODELS, Spec, build
 class PAN(nn.Module):
     strides = (8, 16, 32)
 
-    def __init__(self, in_channels: Sequence[int], in_strides: Sequence[int], scale: Scale, upsample: Spec) -> None:
+    def __init__(
+        self, in_channels: Sequence[int], in_strides: Sequence[int], scale: Scale, upsample: Spec = NEAREST
+    ) -> None:
         super().__init__()
-        self.levels = find_levels(self, in_strides, self.strides)
+        self.levels = find_levels(in_strides, self.strides)
         in3, in4, in5 = (in_channels[level] for level in self.levels)
         out3, out4, out5 = self.out_channels = [scale.channels(nominal) for nominal in (256, 512, 1024)]
         repeats = scale.repeats(2)

@@ -31,7 +31,6 @@ class ExportedNetwork:
     """`files` are all that must be copied to move the model. `cache` is where to keep it compiled, if anywhere."""
 
     card: ModelCard
-    has_masks: bool
     description: str
     files: list[Path]
     cache: Path | None = None
@@ -45,8 +44,8 @@ class ExportedNetwork:
         return [self(pixels) for pixels in inputs]
 
 
-def read_card(text: str | None, origin: Path) -> ModelCard:
+def read_card(text: str | None, origin: Path, output_names: Sequence[str]) -> ModelCard:
     try:
-        return ModelCard.from_dict(json.loads(text or ""), origin)
+        return ModelCard.from_dict(json.loads(text or ""), origin, output_names)
     except (ValueError, TypeError) as error:
         raise CrayfishError(f"{origin}: not written by `crayfish export` (it has no config or classes)") from error

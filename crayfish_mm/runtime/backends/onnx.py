@@ -32,9 +32,9 @@ class OnnxBackend(ExportedNetwork):
             self._session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
         except Exception as error:  # Its exceptions share no other base.
             raise CrayfishError(f"{path}: not an ONNX model, or a damaged one") from error
-        self.card = read_card(self._session.get_modelmeta().custom_metadata_map.get(CARD_KEY), path)
         self._names = [output.name for output in self._session.get_outputs()]
-        self.has_masks, self.files = "prototypes" in self._names, [path]
+        self.card = read_card(self._session.get_modelmeta().custom_metadata_map.get(CARD_KEY), path, self._names)
+        self.files = [path]
         numbers = "INT8" if self.card.export.get("int8") else "float32"
         self.description = f"CPU, {threads} threads, ONNX Runtime {onnxruntime.__version__}, {numbers}"
 

@@ -45,11 +45,11 @@ class OpenVinoBackend(ExportedNetwork):
             self._model = self._core.read_model(path.read_bytes(), weights)
         except RuntimeError as error:
             raise CrayfishError(f"{path}: not an OpenVINO model, or it or {self.files[1].name} is damaged") from error
-        self.card = read_card(self._stored(CARD_KEY), path)
+        names = [name for output in self._model.outputs for name in output.names]
+        self.card = read_card(self._stored(CARD_KEY), path, names)
         if self._stored(CHECKSUM_KEY) != checksum(weights):
             raise CrayfishError(f"{self.files[1]} is damaged, or is not the one that was exported with {path.name}")
         self._names = [output.any_name for output in self._model.outputs]
-        self.has_masks = "prototypes" in self._names
 
         native = "BF16" in self._core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         half = native and (precision == "bf16" or (precision == "auto" and self.card.export["bf16"]))
