@@ -16,7 +16,7 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.postprocess import Outputs
 from crayfish_mm.detection.resize import GREY, STRIDE, Resize
 from crayfish_mm.models.detectors.base import Detector
-from crayfish_mm.models.detectors.mmdet_fit import check_heads_fit
+from crayfish_mm.models.detectors.mmdet_fit import check_fit
 from crayfish_mm.models.mmdet_masks import cropped, pasted
 from crayfish_mm.models.mmdet_parts import build_initialised, is_ours, prefixed, type_name, zero_of
 from crayfish_mm.models.trial import without_side_effects
@@ -82,16 +82,8 @@ class MMDetector(Detector):
             return build(MODELS, {"type": "MMDetNeck", **spec}, **derived)
 
     def check_parts(self, losses: bool = True) -> None:
-        images = torch.zeros(1, 3, *self._padded((128, 128)))
-        try:
-            with without_side_effects(self):
-                maps = self.extract_feat(images)
-        except Exception:  # Some of MMDetection's parts need a larger image or a GPU, and so cannot be tried here.
-            return
-        source = " with ".join(
-            self.part_names[role] for role in ("backbone", "neck") if self.part_names[role] != "None"
-        )
-        check_heads_fit(self.heads, maps, images.shape[3], source)
+        with without_side_effects(self):
+            check_fit(self)
 
     def _normalise_as(self, preprocessor: Spec) -> None:
         """MMDetection reads images as BGR, and gives `mean` and `std` in the order that the network sees."""

@@ -93,4 +93,6 @@ def _with_inputs(spec: Spec, channels: Sequence[int]) -> Spec:
         for key in ("num_outs", "num_scales", "num_levels")
         if key in parameters and parameters[key].default is parameters[key].empty
     }
+    if prefixed(spec)["type"] == "mmdet.YOLOV3Neck":  # It alone lists its inputs from coarse to fine.
+        channels = channels[::-1]
     return {**counts, **spec, "in_channels": channels[-1] if takes_one_map else channels}
