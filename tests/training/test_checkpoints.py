@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from crayfish_mm import Predictor
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
 from crayfish_mm.detection.card import ModelCard
-from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.models.detectors.base import build_detector, build_network
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.settings import Settings
 from tests.toys import DHBC, as_options, quick, write_toys
@@ -83,3 +84,29 @@ def test_released_checkpoints_still_fit(path):
     weights = build_detector(Settings.of(card.config).model, len(card.classes)).state_dict()
     layout = sorted((name, list(tensor.shape)) for name, tensor in weights.items())
     assert hashlib.sha256(json.dumps(layout).encode()).hexdigest() == stored["layout"]
+
+
+@pytest.mark.parametrize(
+    ("config", "decoder"),
+    [
+        ("dhbc/dhbc_n", "prototypes"),
+        ("dhbc/dhbc_fast", "filters"),
+        ("yolo/yolo11n", "boxes"),
+        ("scm_detr/scm_detr_fast", "boxes"),
+        ("mmdet/rtmdet_ins_tiny", "crops"),
+    ],
+)
+def test_a_card_of_version_1_gets_its_decoder(config, decoder):
+    stored = json.loads(Path(__file__).with_name("stored").joinpath("v1_dhbc.json").read_text())["crayfish"]
+    detector = build_network(load_config(f"configs/{config}.py")["model"], 2)
+    assert ModelCard.from_dict(stored, Path(), detector.state_dict()).decoder == decoder == detector.decoder_kind
+    if decoder != "crops":  # An export is known by its outputs.
+        assert ModelCard.from_dict(stored, Path(), detector.eval()(torch.zeros(1, 3, 64, 64))).decoder == decoder
+
+
+def test_a_checkpoint_from_a_later_release_predicts(toy_run, toys, tmp_path):
+    stored = torch.load(toy_run / "best.ckpt", weights_only=True)
+    stored["crayfish"]["teacher"] = stored["crayfish"]["config"]["teacher"] = "starter"
+    torch.save(stored, tmp_path / "later.ckpt")
+    now, later = (Predictor(path)(toys / "000.jpg") for path in (toy_run / "best.ckpt", tmp_path / "later.ckpt"))
+    assert later.rles == now.rles != []

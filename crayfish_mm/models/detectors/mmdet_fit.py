@@ -49,7 +49,8 @@ def _check_heads(heads: Any, maps: Sequence[Tensor], input_width: int, source: s
         return CrayfishError(f"{type(part).__name__} does not fit {source}: {reason}")
 
     width = getattr(dense, "in_channels", getattr(heads, "embed_dims", None))
-    if isinstance(width, int) and width not in (channels[0], channels[-1]):
+    read = channels if hasattr(dense, "in_channels") else channels[-1:]  # A plain DETR reads only the last map.
+    if isinstance(width, int) and set(read) != {width}:
         raise refuse(dense, f"it is set up for maps of {width} channels, but they have {channels}")
     for part, expected in (
         (dense, [each[0] for each in getattr(getattr(dense, "prior_generator", None), "strides", ())]),

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.models.contracts import PairingError
-from crayfish_mm.models.mmdet_parts import build_initialised, prefixed
+from crayfish_mm.models.mmdet_parts import build_initialised, prefixed, type_name
 from crayfish_mm.models.necks.levels import find_levels
 from crayfish_mm.models.trial import blank_maps, without_side_effects
 from crayfish_mm.registry import MODELS, Spec, parameters_of
 
-_MEASURING_SHAPE = (32, 512)  # Wide enough to tell the coarsest strides apart, and low enough to be quick.
+_MEASURING_SHAPE = (128, 256)  # Wide enough to tell the coarsest strides apart.
 
 
 @MODELS.register_module()
@@ -51,7 +51,11 @@ class MeasuredMMDetNeck(MMDetNeck):
     """One of MMDetection's necks in one of our detectors. It is run once to find its `out_channels` and `strides`."""
 
     def __init__(self, in_channels: Sequence[int], in_strides: Sequence[int], spec: Spec | Sequence[Spec]) -> None:
-        super().__init__(in_channels, in_strides, spec, _strides_to_read(_as_list(spec)[0], in_strides))
+        first, *rest = _as_list(spec)
+        reads = _strides_to_read(first, in_strides)
+        if "num_outs" in parameters_of(MODELS, first) and not first.get("start_level"):
+            first = {"num_outs": len(reads), **first}
+        super().__init__(in_channels, in_strides, [first, *rest], reads)
         try:
             with without_side_effects(self):
                 maps = super().forward(blank_maps(in_channels, in_strides, _MEASURING_SHAPE))
@@ -84,15 +88,15 @@ def _strides_to_read(spec: Spec, in_strides: Sequence[int]) -> Sequence[int]:
 
 def _with_inputs(spec: Spec, channels: Sequence[int]) -> Spec:
     """Fill in `in_channels`, and any count of maps that the neck needs and the config leaves out."""
-    parameters = parameters_of(MODELS, prefixed(spec))
+    parameters, name = parameters_of(MODELS, prefixed(spec)), type_name(prefixed(spec))
     annotation = parameters["in_channels"].annotation if "in_channels" in parameters else None
-    takes_one_map = isinstance(spec.get("in_channels"), int) or annotation is int
+    takes_one_map = isinstance(spec.get("in_channels"), int) or annotation is int or name == "mmdet.DyHead"
     start = spec.get("start_level", parameters["start_level"].default if "start_level" in parameters else 0)
     counts: dict[str, Any] = {
         key: len(channels[start:])
         for key in ("num_outs", "num_scales", "num_levels")
         if key in parameters and parameters[key].default is parameters[key].empty
     }
-    if prefixed(spec)["type"] == "mmdet.YOLOV3Neck":  # It alone lists its inputs from coarse to fine.
+    if name == "mmdet.YOLOV3Neck":  # It alone lists its inputs from coarse to fine.
         channels = channels[::-1]
     return {**counts, **spec, "in_channels": channels[-1] if takes_one_map else channels}
