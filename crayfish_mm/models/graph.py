@@ -28,7 +28,7 @@ class LayerGraph(nn.Module):
     `in_channels` or `channels`, and is run once to measure its output, so it need declare nothing.
 
     Args:
-        pass_on: Also give the given maps whose stride no row has.
+        pass_on: At a stride that no row has, also output the input map of that stride.
     """
 
     def __init__(
@@ -57,10 +57,10 @@ class LayerGraph(nn.Module):
 
         last = {shape.stride: index for index, shape in enumerate(shapes) if pass_on or index >= len(given)}
         self.strides = sorted(last)
-        self.taps = [last[stride] for stride in self.strides]
-        self.out_channels = [shapes[tap].channels for tap in self.taps]
-        # Its parameters would get no gradient, and several processes would wait for that for ever.
-        for unread in sorted(set(range(len(given), len(shapes))).difference(self.taps, *self.sources)):
+        self.output_indices = [last[stride] for stride in self.strides]
+        self.out_channels = [shapes[index].channels for index in self.output_indices]
+        # A row that nothing reads would get no gradient, which makes distributed training fail.
+        for unread in sorted(set(range(len(given), len(shapes))).difference(self.output_indices, *self.sources)):
             raise CrayfishError(f"{type(self).__name__}, layers.{unread - len(given)}: nothing reads its map")
 
     def run(self, given: Sequence[Tensor]) -> list[Tensor]:
@@ -68,7 +68,7 @@ class LayerGraph(nn.Module):
         for block, sources in zip(self.blocks, self.sources, strict=True):
             inputs = [maps[source] for source in sources]
             maps.append(block(torch.cat(inputs, 1) if len(inputs) > 1 else inputs[0]))
-        return [maps[tap] for tap in self.taps]
+        return [maps[index] for index in self.output_indices]
 
 
 def _find(names: Mapping[str, int], inputs: Sequence[str]) -> list[int]:

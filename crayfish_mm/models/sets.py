@@ -34,7 +34,7 @@ class SetTargets:
 
 @dataclass(frozen=True)
 class Sets:
-    """Several answers for one batch: float32 `logits` (sets, batch, queries, classes) and `boxes` (..., queries, 4)."""
+    """A set of predictions from each layer: `logits` (sets, batch, queries, classes) and `boxes` (..., queries, 4)."""
 
     logits: Tensor
     boxes: Tensor
@@ -42,6 +42,6 @@ class Sets:
 
 @dataclass(frozen=True)
 class DenoisedSets(Sets):
-    """Answers that need no matching: query `slots[g, n]` of its image must give object n. `slots` is on the CPU."""
+    """Predictions that need no matching: query `slots[g, n]` of its image must give object n. `slots` is on the CPU."""
 
     slots: Tensor

@@ -3,6 +3,7 @@
 A wrong stride raises no error in training. The model would learn, and then draw its boxes or masks in the wrong place.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -50,13 +51,15 @@ def blank_maps(channels: Sequence[int], strides: Sequence[int], shape: Sequence[
     return [torch.zeros(1, width, *grid(stride, shape)) for width, stride in zip(channels, strides, strict=True)]
 
 
-def check_maps(maps: Any, channels: Sequence[int], strides: Sequence[int]) -> None:
+def check_maps(maps: Any, channels: Sequence[int], strides: Sequence[int], exact_up_to: float = math.inf) -> None:
+    """Maps of a stride above `exact_up_to` may have any size."""
     if not isinstance(maps, list | tuple) or not all(isinstance(each, Tensor) for each in maps):
         raise CrayfishError(f"it must give a list of maps, not a {type(maps).__name__}")
     if not len(maps) == len(channels) == len(strides):
         raise CrayfishError(f"it gives {len(maps)} maps, but declares out_channels {channels} and strides {strides}")
     for each, width, stride in zip(maps, channels, strides, strict=True):
-        check_shape(f"its map of {width} channels and stride {stride}", each, (1, width, *grid(stride)))
+        size = grid(stride) if stride <= exact_up_to else (None, None)
+        check_shape(f"its map of {width} channels and stride {stride}", each, (1, width, *size))
 
 
 def check_shape(name: str, tensor: Tensor, expected: Sequence[int | None]) -> None:

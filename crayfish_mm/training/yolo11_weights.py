@@ -60,7 +60,7 @@ class YOLO11Weights:
             )
         if "0.bn.weight" not in tensors:
             raise CrayfishError(
-                f"{path} has no batch normalisation, because the model was fused, as it is by predicting with it. "
+                f"{path} has no batch normalisation, because the model was fused. "
                 f"Load the model again and save it at once: {_HOW_TO_SAVE}"
             )
         return cls(path, tensors, _SCALES[size])

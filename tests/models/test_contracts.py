@@ -16,7 +16,7 @@ from crayfish_mm.models.detectors.base import build_detector, build_network
 from crayfish_mm.models.losses.deferred import DeferredLoss
 from crayfish_mm.registry import MODELS
 from tests.export.models import write_checkpoint
-from tests.models.test_pairings import discs, fcos, rtdetr, yolo
+from tests.models.test_pairings import NARROW_FPN, discs, fcos, rtdetr, yolo
 
 
 class Mine(StagedBackbone):
@@ -69,7 +69,7 @@ def mine(**arguments):
         ),
         (yolo(box_head=dict(type="LeanBoxHead", loss_box=dict(type="VarifocalLoss"))), "losses .* fail on a trial"),
         (
-            fcos("YOLO11Backbone", "mmdet.FPN"),
+            fcos("YOLO11Backbone", NARROW_FPN),
             r"FCOSHead does not fit YOLO11Backbone with mmdet.FPN: .*\[4, 8, 16, 32\]",
         ),
         (dict(type="Nearest"), "model.type must name a detector"),
@@ -87,7 +87,7 @@ def test_own_parts_may_have_a_scale_or_an_input_size_of_their_own():
 
 
 def test_every_detector_takes_a_scale():
-    for model in (rtdetr("YOLO11Backbone"), fcos("YOLO11Backbone", "mmdet.FPN") | {"neck_strides": [8, 16, 32]}):
+    for model in (rtdetr("YOLO11Backbone"), fcos("YOLO11Backbone", NARROW_FPN) | {"neck_strides": [8, 16, 32]}):
         widths = [build_network(model | scale, 2).backbone.out_channels[-1] for scale in ({}, {"scale": "s"})]
         assert widths == [256, 512]
 

@@ -38,7 +38,7 @@ def registered(chosen):
 
 
 def mmdetections_necks():
-    """Those that need no argument but their width."""
+    """Those that need no argument but the ones that are filled in."""
     from mmdet.models import necks
 
     given = {"in_channels", "out_channels", "num_outs", "num_scales"}
@@ -64,10 +64,9 @@ ARGUMENTS = {
     "GraphNeck": dict(layers=[dict(type="Conv", out_channels=64, inputs=[f"P{level}"]) for level in (3, 4, 5)]),
     "HybridEncoder": dict(width=32, hidden=32, heads=2),
     "DeformableDecoder": dict(width=32, hidden=32, heads=2, layers=1, queries=20),
-    "mmdet.YOLOV3Neck": dict(out_channels=[32, 32, 32]),
-    "mmdet.SSH": dict(out_channels=[32, 32, 32]),
 }
-FIVE_LEVELS = dict(type="mmdet.FPN", out_channels=32, num_outs=5)  # strides 4 to 64
+NARROW_FPN = dict(type="mmdet.FPN", out_channels=32)
+FIVE_LEVELS = dict(NARROW_FPN, num_outs=5)  # strides 4 to 64
 NECKS_BY_STRIDES = {"8-32": "GraphNeck", "4-32": "LeanFPN", "4-64": FIVE_LEVELS}
 REFUSED = {
     ("mmdet.CSPNeXt", "BiFPN"),  # These necks need a map of stride 4.
@@ -83,10 +82,7 @@ SHAPE = (64, 96)
 
 
 def part(name):
-    if not isinstance(name, str):
-        return name
-    width = {"out_channels": 32} if name.startswith("mmdet.") and name in NECKS else {}
-    return {"type": name, **width, **ARGUMENTS.get(name, {})}
+    return {"type": name, **ARGUMENTS.get(name, {})} if isinstance(name, str) else name
 
 
 def yolo(backbone="GraphBackbone", neck="GraphNeck", box_head="LeanBoxHead", mask_head=None):
@@ -219,7 +215,7 @@ def test_a_decoder_on_a_neck(neck, decoder):
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_a_backbone_in_the_other_detectors(backbone):
     assert works_or_is_refused(rtdetr(backbone))
-    assert works_or_is_refused(fcos(backbone, "mmdet.FPN") | {"neck_strides": [8, 16, 32]})
+    assert works_or_is_refused(fcos(backbone, NARROW_FPN) | {"neck_strides": [8, 16, 32]})
 
 
 @pytest.mark.parametrize("neck", OUR_NECKS)

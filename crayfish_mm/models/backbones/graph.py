@@ -16,7 +16,7 @@ class GraphBackbone(LayerGraph):
     def __init__(self, scale: Scale, layers: Sequence[Spec]) -> None:
         super().__init__(layers, {"image": MapShape(3, 1)}, scale)
         finer = sum(stride < 4 for stride in self.strides)
-        del self.taps[:finer], self.strides[:finer], self.out_channels[:finer]
+        del self.output_indices[:finer], self.strides[:finer], self.out_channels[:finer]
 
     def forward(self, x: Tensor) -> list[Tensor]:
         return self.run([x])

@@ -41,7 +41,7 @@ class MMDetBackbone(nn.Module):
 
     mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-    @torch.inference_mode(False)  # The probe needs gradients, whoever builds this.
+    @torch.inference_mode(False)  # The probe needs gradients, even if the caller has turned them off.
     @torch.enable_grad()
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -59,17 +59,18 @@ class MMDetBackbone(nn.Module):
             raise CrayfishError(f"{self.name} is no backbone: it does not give a list of maps")
         self.out_channels = [each.shape[1] for each in maps]
         self.strides = [round(_PROBE_SIDE / each.shape[3]) for each in maps]
-        # Every neck reads this map. Parameters that affect only the others, such as Swin's norms, are tied to it.
-        self._main = max((index for index, stride in enumerate(self.strides) if stride <= STRIDE), default=0)
+        # Every neck reads the map of stride 32, but may skip finer ones. Parameters that affect only those, such as
+        # Swin's output norms, would then get no gradient. So `forward` adds a zero computed from them to this map.
+        self._always_read = max((index for index, stride in enumerate(self.strides) if stride <= STRIDE), default=0)
         with _without_checkpointing(self.body):  # A checkpointed block hides its parameters from the probe.
-            aside = set(probe(self.body, lambda: [self.body(blank)[self._main]]).unused)
-        self._aside = [name for name, each in self.body.named_parameters() if each in aside and each.requires_grad]
+            unused = set(probe(self.body, lambda: [self.body(blank)[self._always_read]]).unused)
+        self._skippable = [name for name, each in self.body.named_parameters() if each in unused and each.requires_grad]
         self.train()
 
     def forward(self, x: Tensor) -> list[Tensor]:
         maps = list(self.body(x))
-        if self.training and self._aside:
-            maps[self._main] = maps[self._main] + zero_of(map(self.body.get_parameter, self._aside))
+        if self.training and self._skippable:
+            maps[self._always_read] = maps[self._always_read] + zero_of(map(self.body.get_parameter, self._skippable))
         return maps
 
     def load_pretrained(self) -> None:
@@ -89,7 +90,7 @@ class MMDetBackbone(nn.Module):
             raise CrayfishError(f"{path}: not a .safetensors file, nor a PyTorch file of tensors alone") from error
         prefix = self.prefix.rstrip(".") + "."
         state = {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)} or state
-        # A class layer is passed over, but not a surplus block: ResNet-34's file does not fit ResNet-18.
+        # The file's classifier is ignored, but extra blocks are an error: ResNet-34's file must not fit ResNet-18.
         own = self.body.state_dict()
         parts = {key.partition(".")[0] for key in own}
         state = {key: value for key, value in state.items() if key.partition(".")[0] in parts}

@@ -1,4 +1,4 @@
-"""Reading from one forward pass how a network that we did not write is wired."""
+"""Finding out, from the autograd graph of one forward pass, how the layers of another library's network connect."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ class Wiring:
 
     Attributes:
         unused: Parameters that no output depends on.
-        folds: Names of each convolution and the BN that alone reads it.
+        folds: The names of a convolution and a BN, for each BN that can be folded: nothing else reads that convolution.
     """
 
     unused: list[nn.Parameter]

@@ -25,7 +25,7 @@ class TimmBackbone(nn.Module):
         freeze_norm: Keep batch normalisation as it was loaded.
     """
 
-    @torch.inference_mode(False)  # The probe needs gradients, whoever builds this.
+    @torch.inference_mode(False)  # The probe needs gradients, even if the caller has turned them off.
     @torch.enable_grad()
     def __init__(self, model_name: str, pretrained: bool | str = False, freeze_norm: bool = False) -> None:
         super().__init__()
@@ -33,9 +33,11 @@ class TimmBackbone(nn.Module):
             raise ValueError("pretrained must be True, False or the path of a weights file")
         self.model_name, self.pretrained, self.freeze_norm = model_name, pretrained, freeze_norm
         self.body = _feature_extractor(model_name)
-        taps = {stride: index for index, stride in enumerate(self.body.feature_info.reduction()) if 4 <= stride <= 32}
-        self.strides, self.taps = list(taps), list(taps.values())
-        self.out_channels = [self.body.feature_info.channels()[index] for index in self.taps]
+        by_stride = {
+            stride: index for index, stride in enumerate(self.body.feature_info.reduction()) if 4 <= stride <= 32
+        }
+        self.strides, self.map_indices = list(by_stride), list(by_stride.values())
+        self.out_channels = [self.body.feature_info.channels()[index] for index in self.map_indices]
         published = self.body.pretrained_cfg
         self.mean, self.std = published["mean"], published["std"]
         self.fixed_shape = tuple(published["input_size"][1:]) if published.get("fixed_input_size") else None
@@ -43,7 +45,7 @@ class TimmBackbone(nn.Module):
         wiring = probe(self.body, lambda: self.eval()(torch.zeros(1, 3, *(self.fixed_shape or (64, 64)))))
         self._folds = wiring.folds
         for parameter in wiring.unused:
-            parameter.requires_grad_(False)  # Several processes would wait for its gradient for ever.
+            parameter.requires_grad_(False)  # Distributed training fails if a parameter gets no gradient.
         self.train()
 
     def train(self, mode: bool = True) -> Self:
@@ -57,7 +59,7 @@ class TimmBackbone(nn.Module):
             raise CrayfishError(f"{self.model_name} takes inputs of {self.fixed_shape} only, not {tuple(x.shape[2:])}")
         maps = self.body(x)
         channels_come_last = getattr(self.body, "output_fmt", None) == "NHWC"
-        return [maps[index].permute(0, 3, 1, 2) if channels_come_last else maps[index] for index in self.taps]
+        return [maps[index].permute(0, 3, 1, 2) if channels_come_last else maps[index] for index in self.map_indices]
 
     def load_pretrained(self) -> None:
         if self.pretrained:

@@ -77,7 +77,7 @@ class DeformableDecoder(nn.Module):
         return logits[-1], refined[-1]
 
     def training_sets(self, maps: Sequence[Tensor], targets: SetTargets) -> tuple[Sets, DenoisedSets | None]:
-        """The answers of the selection and of every layer, and every layer's answers to the denoising queries."""
+        """The predictions of the query selection and of every layer, and every layer's for the denoising queries."""
         memory, shapes = self._memory(maps)
         queries, first_logits, first_boxes = self.selection(memory, shapes)
         queries, boxes, visible, count = queries.detach(), first_boxes.detach(), None, first_boxes.shape[1]

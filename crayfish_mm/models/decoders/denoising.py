@@ -29,7 +29,10 @@ class NoisyQueries:
     slots: Tensor
 
     def visible(self, ordinary: int) -> Tensor:
-        """Who may attend to whom when `ordinary` queries follow the slots: all see those, and only its own a group."""
+        """The attention mask for the slots followed by `ordinary` matching queries.
+
+        Every query may attend to the ordinary ones. A slot is visible only within its own group.
+        """
         count = self.queries.shape[1]
         index = torch.arange(count + ordinary, device=self.queries.device)
         group = index // max(count // len(self.slots), 1)

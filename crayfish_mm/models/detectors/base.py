@@ -14,7 +14,7 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.decoders import MASK_STRIDES, DecoderKind
 from crayfish_mm.detection.masks import MASK_STRIDE
 from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
-from crayfish_mm.detection.resize import Resize, ResizePlan
+from crayfish_mm.detection.resize import STRIDE, Resize, ResizePlan
 from crayfish_mm.models.contracts import PairingError, missing_members
 from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
 from crayfish_mm.models.losses.deferred import build_deferred_losses
@@ -27,8 +27,9 @@ from crayfish_mm.registry import MMDET, MODELS, Spec, build
 class Detector(nn.Module):
     """Takes images (batch, 3, height, width) of RGB values from 0 to 255, of any dtype.
 
-    A subclass adds its heads and defines three methods. `raw(images)` is the network alone, with the same shapes at
-    every step. `raw_loss` and `decode` turn those tensors into losses and into `detection.postprocess.Outputs`.
+    A subclass adds its heads and defines three methods. `raw(images)` runs the network, and gives tensors whose
+    shapes do not depend on the labels. `raw_loss` turns those into losses, and `decode` turns them into
+    `detection.postprocess.Outputs`.
 
     Attributes:
         decoder_kind: How the outputs of `decode` are turned into instances. The model's card records it.
@@ -106,7 +107,7 @@ class Detector(nn.Module):
             except Exception:  # Some backbones take only certain sizes. The other parts can still be checked.
                 maps = blank_maps(self.backbone.out_channels, self.backbone.strides)
             with blaming(f"{self.part_names['backbone']} cannot be the backbone under {self.part_names['neck']}"):
-                check_maps(maps, self.backbone.out_channels, self.backbone.strides)
+                check_maps(maps, self.backbone.out_channels, self.backbone.strides, exact_up_to=STRIDE)
             with blaming(self.misfit("neck", "backbone")):
                 maps = self.neck(maps)
                 check_maps(maps, self.neck.out_channels, self.neck.strides)
@@ -125,7 +126,7 @@ class Detector(nn.Module):
     def _normalised(self, images: Tensor) -> Tensor:
         if torch.jit.is_tracing() or not images.is_cpu:
             return images.float() * self.pixel_gain + self.pixel_offset
-        # A row at a time. Over three interleaved channels the arithmetic would not vectorise.
+        # The same arithmetic on whole rows of pixels. A CPU is slow when the innermost loop has only three channels.
         gain, offset = (x.flatten().repeat(images.shape[3]) for x in (self.pixel_gain, self.pixel_offset))
         rows = images.permute(0, 2, 3, 1).flatten(2).to(torch.float32, copy=True).mul_(gain).add_(offset)
         return rows.unflatten(2, (-1, 3)).permute(0, 3, 1, 2)
@@ -174,11 +175,14 @@ class Detector(nn.Module):
         return [self]
 
     def deploy(self) -> "Detector":
-        """Fold BN and merge the blocks that can `merge_branches`: quicker to predict with, and unfit to train."""
+        """Fold each BN into its convolution, and call `merge_branches` on every block that has it.
+
+        The detector then predicts faster, and can no longer be trained.
+        """
         for module in list(self.eval().modules()):
-            # mmcv pairs layers by the order they were declared in, which only here is sure to be the order they run in.
+            # mmcv pairs a BN with the convolution declared before it. That is only safe inside a ConvModule.
             paired = isinstance(module, ConvModule) and module.order[:2] == ("conv", "norm")
-            if paired and not isinstance(module.conv, ConvWS2d | ConvAWS2d):  # These would standardise the BN away.
+            if paired and not isinstance(module.conv, ConvWS2d | ConvAWS2d):  # These would undo the folding.
                 fuse_conv_bn(module)
         for module in list(self.modules()):
             if merge := getattr(module, "merge_branches", None):

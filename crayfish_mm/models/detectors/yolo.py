@@ -25,7 +25,8 @@ class YOLODetector(Detector):
     Args:
         scale: n, s, m, l or x; None takes nominal widths and repeats as they are written.
         one_to_one: YOLOv10's two heads (Wang et al., 2024), with which `nms_iou` can be None. The head that predicts
-            learns one point per object, from detached maps. Its twin learns as usual, and runs only in training.
+            learns one point per object, and passes no gradient to the neck. A copy of it, `many_head`, learns several
+            points per object as usual, and runs only in training.
     """
 
     def __init__(
@@ -103,7 +104,7 @@ class YOLODetector(Detector):
             elif self.many_head is not None and rest:
                 many, _ = self.many_head.loss(*rest, input_shape, targets)
                 losses |= {f"{name}_many": loss for name, loss in many.items()}
-            if self._has_unread_maps:
+            if self._has_unread_maps:  # The layers that make only those maps would get no gradient.
                 losses[next(iter(losses))] += zero_of(self.neck.parameters())
         return losses
 

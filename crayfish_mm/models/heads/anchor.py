@@ -148,15 +148,17 @@ class AnchorBoxHead(nn.Module):
 
         classes = logits.flatten(0, 1).index_select(0, points).view(*positive.shape, channels)[..., 1:]
         is_label = targets.labels[:, None, None, None] == torch.arange(channels - 1, device=logits.device)
-        misnamed = functional.binary_cross_entropy_with_logits(
+        class_loss = functional.binary_cross_entropy_with_logits(
             classes, is_label.float().expand_as(classes), reduction="none"
         )
 
         wanted = logits.new_zeros(batch * count).scatter_reduce(0, points, quality.flatten(), "amax")
-        missed = functional.binary_cross_entropy_with_logits(logits[..., 0], wanted.view(batch, -1), reduction="none")
-        by_level = missed.split([cells * self.anchors_per_cell for cells in self._cell_counts(input_shape)], 1)
+        objectness_loss = functional.binary_cross_entropy_with_logits(
+            logits[..., 0], wanted.view(batch, -1), reduction="none"
+        )
+        by_level = objectness_loss.split([cells * self.anchors_per_cell for cells in self._cell_counts(input_shape)], 1)
         losses = {
-            "loss_cls": self.cls_weight * (misnamed.mean(-1) * share).sum(),
+            "loss_cls": self.cls_weight * (class_loss.mean(-1) * share).sum(),
             "loss_box": self.box_weight * ((1 - overlap) * share).sum(),
             "loss_obj": torch.stack([w * x.mean() for w, x in zip(self.obj_weights, by_level, strict=True)]).sum(),
         }

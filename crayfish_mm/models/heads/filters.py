@@ -89,15 +89,17 @@ class FilterMaskHead(nn.Module):
         corners = corners + self.jitter * torch.randn_like(corners) * corners.diff(dim=1)
         centres, reach = corners.mean(1), (corners[:, 1] - corners[:, 0]).div(2).clamp(min=LEAST_REACH)
         cells = torch.stack([tiles.cells % columns, tiles.cells // columns % rows], 1) + 0.5
-        places = (cells - centres[tiles.objects, :, None]) / reach[tiles.objects, :, None]
+        positions = (cells - centres[tiles.objects, :, None]) / reach[tiles.objects, :, None]
 
         # Each tile runs all its object's slots at once: (tiles, slots * hidden, cells).
         chosen = filters.flatten(0, 1).index_select(0, assigned.points.gather(1, drawn).flatten())
         weights = gather_rows(chosen.view(len(drawn), drawn.shape[1] * filters.shape[2]), tiles.objects)
         sizes = [self.hidden * (k + 3), self.hidden, 1]
         first, second, bias = weights.unflatten(1, (drawn.shape[1], -1)).split(sizes, 2)
-        mixing, placing, offsets = first.unflatten(2, (self.hidden, k + 3)).flatten(1, 2).split([k, 2, 1], 2)
+        prototype_weights, position_weights, offsets = (
+            first.unflatten(2, (self.hidden, k + 3)).flatten(1, 2).split([k, 2, 1], 2)
+        )
         features = gather_rows(prototypes.flatten(0, 2), tiles.cells)
-        hidden = torch.baddbmm(offsets, placing, places).baddbmm_(mixing, features.mT).relu_()
+        hidden = torch.baddbmm(offsets, position_weights, positions).baddbmm_(prototype_weights, features.mT).relu_()
         logits = (second[:, :, None] @ hidden.unflatten(1, (-1, self.hidden)))[:, :, 0] + bias
         return {"loss_mask": self.loss_mask(logits, tiles, assigned.positive.gather(1, drawn))}

@@ -102,9 +102,9 @@ class AnchorMaskHead(nn.Module):
         batch, count = coefficients.shape[:2]
         images = assigned.points[:, 0] // count
         outlined = torch.zeros_like(assigned.positive).index_fill(0, tiles.objects, True)
-        taught = (assigned.positive & outlined).float().unflatten(1, (len(self.coefficients), -1))
-        totals = taught.new_zeros(batch, taught.shape[1]).index_add(0, images, taught.sum(-1))
-        share = (taught / totals[images, :, None].clamp(min=1)).flatten(1)
+        learning = (assigned.positive & outlined).float().unflatten(1, (len(self.coefficients), -1))
+        totals = learning.new_zeros(batch, learning.shape[1]).index_add(0, images, learning.sum(-1))
+        share = (learning / totals[images, :, None].clamp(min=1)).flatten(1)
         weight = share[tiles.objects, :, None] * tiles.weight[:, None]
         coverage = tiles.coverage[:, None].expand_as(logits)
         loss = functional.binary_cross_entropy_with_logits(logits, coverage, weight, reduction="sum")
@@ -123,7 +123,7 @@ def _prototype_branch(in_channels: int, stride: int, width: int, prototypes: int
 def _mask_logits(
     coefficients: Tensor, prototypes: Tensor, assigned: Assignment, samples: Sequence[DetDataSample]
 ) -> tuple[Tensor, MaskTiles]:
-    """The mask logits (tiles, slots, length) of every slot in its object's window, and those tiles."""
+    """The logits (tiles, slots, length) that each of an object's points gives near the object, and their tiles."""
     tiles = MaskTiles.of(samples, prototypes.shape[1], prototypes.shape[2], prototypes.device)
     cells = gather_rows(prototypes.flatten(0, 2), tiles.cells)
     mixtures = gather_rows(coefficients.flatten(0, 1), assigned.points[tiles.objects])

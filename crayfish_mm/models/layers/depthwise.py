@@ -1,4 +1,4 @@
-"""Keeping the depthwise convolutions that bfloat16 slows down out of it."""
+"""Training some depthwise convolutions in float32 on a CPU, because bfloat16 slows them down."""
 
 import torch
 from torch import Tensor, nn

@@ -28,7 +28,7 @@ class DynamicConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
-        # A sum's gradient is a view, where a mean's is a whole new map.
+        # The mean is written as a sum, whose backward pass needs no new tensor of the map's size.
         mixture = self.router(x.sum((2, 3)) / (height * width)).softmax(-1)
         weight = (mixture @ self.weight.reshape(self.experts, -1)).view(-1, *self.weight.shape[1:])
         bias = (mixture @ self.bias.view(self.experts, -1)).flatten()

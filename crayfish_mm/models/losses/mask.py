@@ -14,7 +14,10 @@ from crayfish_mm.registry import MODELS
 
 @dataclass(frozen=True)
 class MaskTiles:
-    """The cells of every object's window, cut into runs of equal length so that unequal windows batch.
+    """The cells on which the mask loss is computed.
+
+    An object's window is its box and one cell around it. Windows differ in size, so each is flattened and cut into
+    tiles of one length, and the tiles of all objects are stacked in one tensor.
 
     Attributes:
         objects: (tiles,) the object that each tile belongs to.
@@ -88,8 +91,10 @@ class WindowMaskLoss(nn.Module):
         loss = window_mean(functional.binary_cross_entropy_with_logits(logits, coverage, reduction="none"))
         if self.dice_weight:
             predicted = logits.sigmoid()
-            # With squares below, the loss is least when a partly covered cell is predicted as partly covered.
-            apart = window_mean((predicted - coverage).square())
-            loss = loss + self.dice_weight * apart / (window_mean(predicted.square() + coverage.square()) + 1e-6)
+            # Dice with squares in its denominator, which is least when each cell's coverage is predicted exactly.
+            squared_error = window_mean((predicted - coverage).square())
+            loss = loss + self.dice_weight * squared_error / (
+                window_mean(predicted.square() + coverage.square()) + 1e-6
+            )
         outlined = torch.zeros_like(positive).index_fill(0, tiles.objects, True)
         return self.loss_weight * (loss * positive).sum() / (positive & outlined).sum().clamp(min=1)

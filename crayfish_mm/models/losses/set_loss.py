@@ -1,4 +1,4 @@
-"""RT-DETR's loss (Zhao et al., 2024), summed over the selection's, every layer's and the denoising answers.
+"""RT-DETR's loss (Zhao et al., 2024), summed over the selection's, every layer's and the denoising predictions.
 
 L = sum_sets (class loss + 5 |b - b*|_1 + 2 (1 - GIoU(b, b*))) / N        N = objects, times groups for denoising
 """

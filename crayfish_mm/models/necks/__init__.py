@@ -1,4 +1,4 @@
-"""A neck reads a backbone's `in_channels` and `in_strides`, and declares `out_channels` and `strides`."""
+"""Necks, which mix a backbone's maps. `contracts.Neck` says what one must have."""
 
 from crayfish_mm.models.necks import bifpn, csfn, graph, hybrid_encoder, lean, mmdet, msdm, pan
 

@@ -20,7 +20,7 @@ from crayfish_mm.registry import MODELS, Spec, build
 def position_code(rows: int, columns: int, width: int, device: torch.device) -> Tensor:
     """(cells, width), row by row: sin(r f), cos(r f), sin(c f), cos(c f), for frequencies f from 1 down to 1e-4."""
     frequencies = (torch.arange(width // 4, device=device) * (math.log(1e-4) / (width // 4))).exp()
-    # The sum, because an export would freeze which side is the longer.
+    # max(rows, columns) angles would do, but an export would then fix which side is the longer.
     angles = torch.arange(rows + columns, device=device)[:, None] * frequencies
     code = torch.cat([angles.sin(), angles.cos()], 1)
     return torch.cat(torch.broadcast_tensors(code[:rows, None], code[None, :columns]), -1).flatten(0, 1)
@@ -72,28 +72,30 @@ class HybridEncoder(nn.Module):
         if enhanced_stride not in (8, 16):
             raise ValueError("enhanced_stride must be 8 or 16")
         self.levels = find_levels(in_strides, self.strides)
-        taps = [in_channels[level] for level in self.levels]
+        read_channels = [in_channels[level] for level in self.levels]
         self.out_channels = [width] * 3
-        self.projections = nn.ModuleList(DetrConv(channels, width, act=None) for channels in taps)
+        self.projections = nn.ModuleList(DetrConv(channels, width, act=None) for channels in read_channels)
         self.aifi = AIFI(width, heads, hidden)
         self.up = Nearest()
         self.lateral5, self.top4 = DetrConv(width, width), RepC3(2 * width, width, expansion)
         self.lateral4, self.out3 = DetrConv(width, width), RepC3(2 * width, width, expansion)
         self.down3, self.out4 = DetrConv(width, width, 3, 2), RepC3(2 * width, width, expansion)
         self.down4, self.out5 = DetrConv(width, width, 3, 2), RepC3(2 * width, width, expansion)
-        self.scale_fusion = build(MODELS, scale_fusion, in_channels=taps, width=width) if scale_fusion else None
+        self.scale_fusion = (
+            build(MODELS, scale_fusion, in_channels=read_channels, width=width) if scale_fusion else None
+        )
         self.enhancer = build(MODELS, enhancer, width=width) if enhancer else None
         self.enhanced_level = self.strides.index(enhanced_stride)
 
     def forward(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        taps = [maps[level] for level in self.levels]
-        p3, p4, p5 = (project(x) for project, x in zip(self.projections, taps, strict=True))
+        inputs = [maps[level] for level in self.levels]
+        p3, p4, p5 = (project(x) for project, x in zip(self.projections, inputs, strict=True))
         top5 = self.lateral5(self.aifi(p5))
         top4 = self.lateral4(self.top4(torch.cat([self.up(top5), p4], 1)))
         out3 = self.out3(torch.cat([self.up(top4), p3], 1))
         out4 = self.out4(torch.cat([self.down3(out3), top4], 1))
         outputs = [out3, out4, self.out5(torch.cat([self.down4(out4), top5], 1))]
         if self.scale_fusion is not None:
-            level, fused = self.enhanced_level, self.scale_fusion(taps)
+            level, fused = self.enhanced_level, self.scale_fusion(inputs)
             outputs[level] = (self.enhancer or torch.add)(outputs[level], fused if level else self.up(fused))
         return outputs

@@ -27,8 +27,8 @@ class LeanFPN(nn.Module):
         if len(widths) != len(self.strides):
             raise ValueError(f"widths must have a value for each of the strides {self.strides}")
         self.levels, self.out_channels = find_levels(in_strides, self.strides), list(widths)
-        taps = [in_channels[level] for level in self.levels]
-        self.laterals = nn.ModuleList(DetrConv(*pair, act=None) for pair in zip(taps, widths, strict=True))
+        read_channels = [in_channels[level] for level in self.levels]
+        self.laterals = nn.ModuleList(DetrConv(*pair, act=None) for pair in zip(read_channels, widths, strict=True))
         self.reductions = nn.ModuleList(DetrConv(*pair, act=None) for pair in zip(widths[1:], widths, strict=False))
         self.mixes = nn.ModuleList(DetrConv(width, width, 3, act="ReLU") for width in widths)
         self.towers = nn.ModuleList(DetrConv(width, width, 3, act="ReLU") for width in widths[1:])

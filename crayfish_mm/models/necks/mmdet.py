@@ -1,7 +1,7 @@
 """MMDetection's necks, fitted to whichever backbone they are given."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_origin
 
 from torch import Tensor, nn
 
@@ -9,6 +9,7 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.models.contracts import PairingError
 from crayfish_mm.models.mmdet_parts import build_initialised, prefixed, type_name
 from crayfish_mm.models.necks.levels import find_levels
+from crayfish_mm.models.scale import Scale
 from crayfish_mm.models.trial import blank_maps, without_side_effects
 from crayfish_mm.registry import MODELS, Spec, parameters_of
 
@@ -48,13 +49,21 @@ class MMDetNeck(nn.Module):
 
 @MODELS.register_module()
 class MeasuredMMDetNeck(MMDetNeck):
-    """One of MMDetection's necks in one of our detectors. It is run once to find its `out_channels` and `strides`."""
+    """One of MMDetection's necks in one of our detectors. It is run once to find its `out_channels` and `strides`.
 
-    def __init__(self, in_channels: Sequence[int], in_strides: Sequence[int], spec: Spec | Sequence[Spec]) -> None:
+    By default it gives as many maps as it reads, and they are as wide as `BiFPN`'s at this `scale`.
+    """
+
+    def __init__(
+        self, in_channels: Sequence[int], in_strides: Sequence[int], scale: Scale, spec: Spec | Sequence[Spec]
+    ) -> None:
         first, *rest = _as_list(spec)
-        reads = _strides_to_read(first, in_strides)
-        if "num_outs" in parameters_of(MODELS, first) and not first.get("start_level"):
+        reads, parameters = _strides_to_read(first, in_strides), parameters_of(MODELS, first)
+        if "num_outs" in parameters and not first.get("start_level"):
             first = {"num_outs": len(reads), **first}
+        if "out_channels" in parameters:
+            width, for_each_map = scale.channels(256), get_origin(parameters["out_channels"].annotation) is list
+            first = {"out_channels": [width] * len(reads) if for_each_map else width, **first}
         super().__init__(in_channels, in_strides, [first, *rest], reads)
         try:
             with without_side_effects(self):

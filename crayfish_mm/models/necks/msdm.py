@@ -52,6 +52,6 @@ class MSDM(nn.Module):
         )
         stack = torch.stack([as_tokens(x) for x in aligned], 1).permute(0, 3, 1, 2)
         best = functional.max_pool2d(self.across_scales(stack), (3, 1))
-        # The activation only rises, so it may follow the maximum, where there is a third as much to do.
+        # LeakyReLU is monotonic, so applying it after the maximum gives the same result on a third of the values.
         tokens = functional.leaky_relu(as_tokens(best), 0.1)
         return tokens.unflatten(1, middle.shape[2:]).permute(0, 3, 1, 2)
