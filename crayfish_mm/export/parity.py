@@ -49,8 +49,11 @@ def check_parity(checkpoint: Predictor, export: Predictor, pictures: Sequence[Pi
                 f"the export cannot run an input of {padded.shape[1]}x{padded.shape[0]}, so nothing was written; "
                 f"a layer may choose its path by the input's size. The runtime says: {str(error).strip()[-200:]}"
             ) from error
-        for outputs in both:
-            check_finite(outputs)
+        check_finite(both[0])
+        if not all(np.isfinite(array).all() for array in both[1].values()):
+            raise CrayfishError(
+                "the export gives NaN or infinity where the checkpoint does not, so nothing was written"
+            )
         for ours, theirs in (both, both[::-1]):
             # Without masks, since a mask may replace the network's box with its own.
             found = postprocess(ours, plan, card.classes, 0, _INSTANCES, card.nms_iou, "boxes")

@@ -74,11 +74,12 @@ def test_the_parity_check_sees_each_kind_of_difference(exports, reference, toys,
 def test_a_mismatch_leaves_an_earlier_model_untouched(exports, tmp_path, monkeypatch, capsys):
     other = write_checkpoint(tmp_path / "other.ckpt", DHBC, live=False)
     monkeypatch.setattr(exporting, "trace", lambda *_: onnx.load(exports / "model.onnx"))
-    (tmp_path / "model.onnx").write_text("earlier")
+    earlier = (exports / "model.onnx").read_bytes()
+    (tmp_path / "model.onnx").write_bytes(earlier)
     assert main(["export", str(other), "--out", str(tmp_path / "model.onnx")]) == 2
     assert "disagrees with the checkpoint" in capsys.readouterr().err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "other.ckpt"]
-    assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert (tmp_path / "model.onnx").read_bytes() == earlier
 
 
 def test_a_letterboxed_detr_at_another_size(tmp_path, command):

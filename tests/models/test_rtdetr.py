@@ -123,9 +123,9 @@ def test_a_diverged_network_gives_gradients_that_the_trainer_can_skip(bad):
 @pytest.mark.parametrize("batch", ["ordinary", "no objects"])
 def test_only_the_matching_costs_are_read_back_from_the_device(batch, monkeypatch):
     """Meta tensors have no values, so any other wait for the device raises, as does mixing them with the CPU's."""
+    model, targets = tiny().to("meta"), SetTargets.of(BATCHES[batch], (64, 96))
     reads, costs = [], HungarianMatcher.costs
     monkeypatch.setattr(HungarianMatcher, "costs", lambda *args: reads.append(c := costs(*args)) or torch.rand(c.shape))
-    model, targets = tiny().to("meta"), SetTargets.of(BATCHES[batch], (64, 96))
     maps = model.raw(noise().to("meta"))
     sum(model.set_loss(*model.decoder.training_sets(maps, targets), targets).values()).backward()
     assert len(reads) == 1
