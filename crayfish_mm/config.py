@@ -42,7 +42,9 @@ def parse(schema: type[S], values: Mapping[str, Any]) -> S:
         return schema.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        where = ".".join(["config", *map(str, first["loc"])])
+        # Where a key may have several types, pydantic adds the one that it tried, such as `constrained-int`.
+        keys = [key for key in map(str, first["loc"]) if key not in ("bool", "constrained-int")]
+        where = ".".join(["config", *keys])
         if first["type"] == "value_error":
             raise CrayfishError(f"{where}: {first['ctx']['error']}") from None
         found = "" if first["type"] == "missing" else f", not {first['input']!r}"

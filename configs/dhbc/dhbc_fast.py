@@ -18,7 +18,8 @@ model = dict(
 )
 data = dict(
     img_size=640,
-    batch_size=4,
+    batch_size="auto",  # 4 on one device; on several, the batch and the rate grow as far as the data allows
+    batch_per_device=4,
     augment=[
         dict(type="Mosaic", prob=0.5, off_last=0.2),
         dict(type="RandomAffine", scale=0.3, degrees=180, translate=0.1, squared=0.5),

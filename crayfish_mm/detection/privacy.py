@@ -1,4 +1,4 @@
-"""The settings that name a user's folders and files. They stay out of model files, which get shared."""
+"""The settings that name a user's folders, files and accounts. They stay out of model files, which get shared."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +14,8 @@ _STAND_INS: dict[str, Any] = {
     "work_dir": None,
     "load_from": HIDDEN,
     "custom_imports.folder": None,
+    "callbacks": [],
+    "loggers": [],
 }
 _WEIGHTS_KEYS = ("pretrained", "checkpoint")
 _BUILT_IN_DATA = ("sample", "sample-sex")

@@ -1,6 +1,7 @@
 """What the adapters of MMDetection's backbones, necks and detectors share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -39,15 +40,22 @@ def prefixed(spec: Spec) -> Spec:
 
 def build_initialised(spec: Spec) -> Any:
     """MMDetection's constructors leave the initialisation to `init_weights`, and its SyncBN runs on GPUs only."""
-    logger = MMLogger.get_current_instance()
-    was_disabled, logger.disabled = logger.disabled, True  # It would print three lines per parameter.
-    try:
+    with quiet_mmengine():
         module = revert_sync_batchnorm(build(MODELS, prefixed(spec)))
         if hasattr(module, "init_weights"):
             module.init_weights()
+    return module
+
+
+@contextmanager
+def quiet_mmengine() -> Iterator[None]:
+    """It would print several lines for each parameter."""
+    logger = MMLogger.get_current_instance()
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        yield
     finally:
         logger.disabled = was_disabled
-    return module
 
 
 def zero_of(parameters: Iterable[Tensor]) -> Tensor | float:

@@ -13,7 +13,6 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.records import Dataset
@@ -65,20 +64,22 @@ def stack_images(images: Sequence[Pixels]) -> Tensor:
 class EpochBatches:
     """One process's share of every batch of the current epoch. The last batch is filled up from the first.
 
-    The batches are the same on any number of processes, and after a resume.
+    The batches are the same on any number of processes, and after a resume. An epoch holds each image `repeat` times.
     """
 
-    def __init__(self, count: int, batch_size: int, seed: int, epoch: Callable[[], int], share: slice) -> None:
+    def __init__(
+        self, count: int, batch_size: int, seed: int, epoch: Callable[[], int], share: slice, repeat: int = 1
+    ) -> None:
         self.count, self.batch_size, self.seed, self.epoch, self.share = count, batch_size, seed, epoch, share
+        self.repeat = repeat
 
     def __len__(self) -> int:
-        return -(-self.count // self.batch_size)
+        return -(-self.count * self.repeat // self.batch_size)
 
     def __iter__(self) -> Iterator[list[tuple[int, int, int]]]:
         epoch = self.epoch()
-        order = np.resize(
-            np.random.default_rng([self.seed, epoch]).permutation(self.count), len(self) * self.batch_size
-        )
+        shuffled = np.random.default_rng([self.seed, epoch]).permutation(self.count * self.repeat) % self.count
+        order = np.resize(shuffled, len(self) * self.batch_size)
         keys = [(epoch, position, index) for position, index in enumerate(order.tolist())]
         for start in range(0, len(keys), self.batch_size):
             yield keys[start : start + self.batch_size][self.share]
@@ -89,9 +90,11 @@ class CrayfishData(LightningDataModule):
         super().__init__()
         self.settings, data = settings, settings.data
         self.first_epoch = 0  # On a resume, workers start loading before Lightning has restored its own count.
-        if data.batch_size % (processes := settings.devices * settings.num_nodes):
-            raise CrayfishError(f"a batch of {data.batch_size} images cannot be shared among {processes} devices")
-        train, self.val = (PlainImages(dataset.subset(s), data.img_size, detector.resize) for s in ("train", "val"))
+        records = dataset.subset("train")
+        if not data.train_on_empty:
+            records = [record for record in records if any(not each.crowd for each in record.instances)] or records
+        train = PlainImages(records, data.img_size, detector.resize)
+        self.val = PlainImages(dataset.subset("val"), data.img_size, detector.resize)
         self.train = AugmentedImages(
             train,
             dataset.classes,
@@ -103,14 +106,16 @@ class CrayfishData(LightningDataModule):
             data.mirror_pairs,
         )
 
+    def batches(self, share: slice = slice(None)) -> EpochBatches:
+        def epoch() -> int:
+            return max(self.trainer.current_epoch if self.trainer else 0, self.first_epoch)
+
+        data = self.settings.data
+        return EpochBatches(len(self.train), int(data.batch_size), self.settings.seed, epoch, share, data.repeat)
+
     def train_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
-        share = slice(trainer.global_rank, None, trainer.world_size)
-
-        def epoch() -> int:
-            return max(trainer.current_epoch, self.first_epoch)
-
-        batches = EpochBatches(len(self.train), self.settings.data.batch_size, self.settings.seed, epoch, share)
+        batches = self.batches(slice(trainer.global_rank, None, trainer.world_size))
         return _loader(self.train, batches, _collate_train, self._workers(), trainer.strategy.root_device)
 
     def val_dataloader(self) -> DataLoader:

@@ -6,27 +6,32 @@ import math
 import torch
 from torch import Tensor, nn
 
-_MAX_DECAY = 0.9999
 _WINDOW = 0.03
 
 
 class MovingAverage:
     """Averages weights and BN statistics in one fused call. (Lightning's callback lists every tensor anew each step.)
 
-    With `ramp`, the decay after step n is 0.9999 (1 - exp(-n / ramp)), which suits runs far longer than `ramp`.
-    Without, the average spans about the last 3% of the steps so far, which suits a run of any length.
+    With `ramp`, the decay after step n is `decay` (1 - exp(-n / ramp)), which suits runs far longer than `ramp`.
+    Without, the average spans about the last 3% of the steps so far, which suits a run of any length. A `ramp` of 0
+    keeps the decay constant. A `decay` of 0 averages nothing, and without `buffers` only the weights are averaged.
     """
 
-    def __init__(self, model: nn.Module, ramp: int | None) -> None:
+    def __init__(self, model: nn.Module, ramp: int | None, decay: float = 0.9999, buffers: bool = True) -> None:
         self.model = copy.deepcopy(model).eval().requires_grad_(False)
-        self.ramp = ramp
+        self.ramp, self.decay, self.buffers = ramp, decay, buffers
         self._live, self._averaged = _floats(model), _floats(self.model)
         self._statistics = list(zip(model.buffers(), self.model.buffers(), strict=True))
 
     def update(self, step: int) -> None:
         """`step` counts from 1."""
-        decay = 1 - math.exp(-step / self.ramp) if self.ramp else 1 - 1 / (1 + _WINDOW * step)
-        torch._foreach_lerp_(self._averaged, self._live, 1 - _MAX_DECAY * decay)
+        if self.ramp is None:
+            share = 1 - 1 / (1 + _WINDOW * step)
+        else:
+            share = 1 - math.exp(-step / self.ramp) if self.ramp else float(step > 1)
+        torch._foreach_lerp_(self._averaged, self._live, 1 - self.decay * share)
+        for live, averaged in () if self.buffers else self._statistics:
+            averaged.copy_(live)
 
     def restore_statistics(self) -> None:
         """Replace the live model's BN statistics, which a non-finite batch will have spoilt."""

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelSummary, ProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
-from lightning.pytorch.utilities.exceptions import SIGTERMException
+from lightning.pytorch.utilities.exceptions import MisconfigurationException, SIGTERMException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.processes import say
 from crayfish_mm.config import save_config
 from crayfish_mm.data.cache import prune_cache
 from crayfish_mm.data.records import SPLITS, Dataset
@@ -28,27 +30,18 @@ from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
 from crayfish_mm.models.detectors.base import Detector, build_detector
 from crayfish_mm.training.checkpoints import read_contents
 from crayfish_mm.training.datamodule import CrayfishData
+from crayfish_mm.training.extras import build_callbacks, build_loggers
 from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, training_device_type
 from crayfish_mm.training.held_files import write_or_defer
 from crayfish_mm.training.module import DetectorTraining
+from crayfish_mm.training.param_schedulers import warmup_batches
 from crayfish_mm.training.progress import Progress
 from crayfish_mm.training.provenance import fingerprints_by_split, first_change, learnt_by
 from crayfish_mm.training.recorder import AtomicCheckpointIO, Recorder
 from crayfish_mm.training.run_paths import remember_paths
+from crayfish_mm.training.scaling import chosen_before, chosen_for, describe, images_per_device
 from crayfish_mm.training.settings import Settings
 from crayfish_mm.training.starting_weights import StartingWeights
-
-_RANKS = ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-
-
-def is_first_process() -> bool:
-    """Known from the launcher's variables, before any process has met another. torchrun's RANK is the last word."""
-    return all(os.environ.get(name, "0") == "0" for name in (_RANKS[:1] if "RANK" in os.environ else _RANKS))
-
-
-def say(text: str) -> None:
-    if is_first_process():
-        print(text, flush=True)
 
 
 def fit(
@@ -60,6 +53,13 @@ def fit(
 ) -> Recorder:
     """Train on a split `dataset`, going on from the work directory's last.ckpt if it has one, or else from `start`."""
     keep_freed_memory()
+    last = work_dir / "last.ckpt"
+    stored = read_contents(last) if last.exists() else None
+    if stored:
+        settings = chosen_before(settings, Settings.of(stored["crayfish"]["config"]))
+    else:
+        settings = chosen_for(settings, dataset.subset("train"))
+    images_per_device(settings, resuming=bool(stored))
     torch.manual_seed(settings.seed)
     detector = build_detector(settings.model, len(dataset.classes))
     if detector.has_masks and not any(each.outlined for record in dataset.records for each in record.instances):
@@ -80,14 +80,13 @@ def fit(
         fingerprints_by_split(dataset),
         decoder=detector.decoder_kind,
     )
-    recorder, last = Recorder(work_dir, settings.schedule.patience), work_dir / "last.ckpt"
-    if last.exists():
-        stored = read_contents(last)
+    recorder = Recorder(work_dir, settings.schedule.patience)
+    if stored:
         card = _resumed(ModelCard.from_dict(stored["crayfish"], last), card, dataset, last)
         recorder.load_state_dict(stored["callbacks"][recorder.state_key])
         data.first_epoch = len(recorder.history)
         say(f"Resuming after epoch {data.first_epoch}")
-        if recorder.out_of_patience or len(recorder.history) == settings.schedule.epochs:
+        if recorder.stopped_early or len(recorder.history) == settings.schedule.epochs:
             return recorder
     elif start:
         say(start.load_into(detector, card.classes))
@@ -99,18 +98,34 @@ def fit(
 
     module = DetectorTraining(detector, card, settings, data.val)
     with _quiet_lightning():
+        callbacks = [*build_callbacks(settings.callbacks, work_dir), *callbacks]
         trainer = _trainer(settings, work_dir, [recorder, Progress(recorder), *callbacks])
         if trainer.is_global_zero:
             prune_cache()
             write_or_defer(work_dir / "config.py", lambda target: save_config(target, card.config))
             remember_paths(card)
             write_or_defer(work_dir / "split.json", lambda target: save_split(dataset, target))
-        say(f"Training on {settings.devices * settings.num_nodes} x {trainer.strategy.root_device.type} in {work_dir}")
+        for logger in trainer.loggers[1:]:
+            logger.log_hyperparams(separate_private(card.config)[0])
+        say(f"Training on {settings.processes} x {trainer.strategy.root_device.type} in {work_dir}")
+        _announce(settings, len(data.batches()))
         try:
             trainer.fit(module, datamodule=data, ckpt_path=last if last.exists() else None, weights_only=True)
         except SIGTERMException:  # Lightning would exit with status 0, as if the run were complete.
             raise SystemExit(128 + signal.SIGTERM) from None
+        except MisconfigurationException as error:  # The config's callbacks and loggers are checked as they run.
+            raise CrayfishError(str(error)) from error
     return recorder
+
+
+def _announce(settings: Settings, batches_per_epoch: int) -> None:
+    say(describe(settings, batches_per_epoch))
+    batches = batches_per_epoch * settings.schedule.epochs
+    if (warmup := warmup_batches(settings.schedule.param_scheduler or ())) > batches / 2:
+        say(
+            f"The warm-up takes {warmup:,} batches, and the whole run has {batches:,}. To learn more, lower the `end` "
+            "of param_scheduler's LinearLR, or train for more epochs"
+        )
 
 
 def load_pretrained(detector: Detector) -> None:
@@ -140,7 +155,7 @@ def _under_srun(settings: Settings) -> bool:
     """Inside an allocation, torchrun may be the launcher instead, and then its variables count."""
     if "RANK" in os.environ or not SLURMEnvironment.detect():
         return False
-    if (tasks := int(os.environ["SLURM_NTASKS"])) != settings.devices * settings.num_nodes:
+    if (tasks := int(os.environ["SLURM_NTASKS"])) != settings.processes:
         raise CrayfishError(
             f"SLURM started {tasks} tasks, but the run needs one for each of its {settings.devices} devices on "
             f"{settings.num_nodes} nodes; use srun --ntasks-per-node={settings.devices}, or tools/dist_train.sh"
@@ -151,25 +166,25 @@ def _under_srun(settings: Settings) -> bool:
 def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> Trainer:
     device = training_device_type(settings.accelerator, settings.devices, settings.num_nodes)
     bf16 = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
-    several = settings.devices * settings.num_nodes > 1
+    tensorboard = TensorBoardLogger(work_dir, name="tensorboard", version="", default_hp_metric=False)
     return Trainer(
         accelerator=device,
         devices=settings.devices,
         num_nodes=settings.num_nodes,
         # Without the buffer broadcast, validation has no collective until its end, so shards may differ in length.
-        strategy=DDPStrategy(broadcast_buffers=False) if several else "auto",
+        strategy=DDPStrategy(broadcast_buffers=False) if settings.processes > 1 else "auto",
         precision="bf16-mixed" if bf16 else "32-true",
         max_epochs=settings.schedule.epochs,
         accumulate_grad_batches=settings.schedule.accumulate,
         callbacks=callbacks,
         # Lightning's requeue would save in mid-epoch, which cannot be resumed exactly. The sbatch script requeues.
         plugins=[AtomicCheckpointIO(), *([SLURMEnvironment(auto_requeue=False)] if _under_srun(settings) else [])],
-        logger=TensorBoardLogger(work_dir, name="tensorboard", version="", default_hp_metric=False),
+        logger=[tensorboard, *build_loggers(settings.loggers, work_dir)],
         default_root_dir=work_dir,
         num_sanity_val_steps=0,
         use_distributed_sampler=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
+        enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
+        enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),
     )
 
 
@@ -181,4 +196,6 @@ def _quiet_lightning() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", PossibleUserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+        # DDP says this of 1x1 kernels, whose two memory layouts are the same.
+        warnings.filterwarnings("ignore", message="Grad strides do not match bucket view strides")
         yield

@@ -1,5 +1,6 @@
 """The one LightningModule."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import Tensor
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.detection.card import ModelCard
-from crayfish_mm.evaluation.evaluator import Evaluator
+from crayfish_mm.evaluation.evaluator import Evaluator, fitness
 from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.checkpoints import Checkpoint
@@ -21,7 +22,10 @@ from crayfish_mm.training.cuda_graph import capture_raw
 from crayfish_mm.training.datamodule import Batch
 from crayfish_mm.training.ema import MovingAverage
 from crayfish_mm.training.optimizers import build_optimizer, lr_multiplier
+from crayfish_mm.training.param_schedulers import ParamSchedulers
+from crayfish_mm.training.scaling import shares_statistics
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.training.sync_norm import share_batch_statistics
 
 _MAX_BAD_STEPS = 10
 
@@ -43,6 +47,7 @@ class DetectorTraining(LightningModule):
         self._stored_average: dict[str, Tensor] | None = None
         self._graphed: list[Callable[[Tensor], tuple[Tensor, ...]]] = []  # in a list, so as not to be a submodule
         self._bad_steps = 0
+        self._schedulers: ParamSchedulers | None = None
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         schedule = self.settings.schedule
@@ -51,10 +56,18 @@ class DetectorTraining(LightningModule):
             for name, part in self.detector.named_modules()
             if hasattr(part, "load_pretrained") and getattr(part, "pretrained", False)
         }
-        return build_optimizer(self.detector, self.settings.optimizer, pretrained | schedule.lr_factors)
+        factors = pretrained | schedule.lr_factors
+        optimizer = build_optimizer(self.detector, self.settings.optimizer, factors, schedule.paramwise_cfg)
+        self._batches_per_epoch = len(self.trainer.datamodule.batches())  # type: ignore[attr-defined]
+        if schedule.param_scheduler is not None:
+            self._schedulers = ParamSchedulers(optimizer, schedule, self._batches_per_epoch)
+        return optimizer
 
     def on_train_start(self) -> None:
-        self.average = MovingAverage(self.detector, self.settings.schedule.ema_ramp)
+        schedule = self.settings.schedule
+        self.average = MovingAverage(self.detector, schedule.ema_ramp, schedule.ema_decay, schedule.ema_buffers)
+        if shares_statistics(self.settings):
+            share_batch_statistics(self.detector)
         if self._stored_average:
             self.average.model.load_state_dict(self._stored_average)
         self._steps = int(self.trainer.estimated_stepping_batches)
@@ -81,10 +94,15 @@ class DetectorTraining(LightningModule):
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         """Set the rates and clip. Gradients are already shared here, so all processes skip a bad step together."""
-        multiplier = lr_multiplier(self.global_step, self._steps, self.settings.schedule)
-        for group in optimizer.param_groups:
-            group["lr"] = optimizer.defaults["lr"] * group["factor"] * multiplier
-        norm = torch.nn.utils.clip_grad_norm_(self._parameters_list, self.settings.schedule.clip_norm, foreach=True)
+        schedule = self.settings.schedule
+        if self._schedulers:
+            batch = self.current_epoch * self._batches_per_epoch + len(self.epoch_losses) - 1
+            self._schedulers.apply(optimizer, batch)
+        else:
+            multiplier = schedule.lr_scale * lr_multiplier(self.global_step, self._steps, schedule)
+            for group in optimizer.param_groups:
+                group["lr"] = optimizer.defaults["lr"] * group["factor"] * multiplier
+        norm = torch.nn.utils.clip_grad_norm_(self._parameters_list, schedule.clip_norm or math.inf, foreach=True)
         self._bad_steps = 0 if norm.isfinite() else self._bad_steps + 1
         if self._bad_steps:
             optimizer.zero_grad()
@@ -119,6 +137,9 @@ class DetectorTraining(LightningModule):
         found = {index: objects for shard in shards for index, objects in shard.items()}
         self.metrics = self.evaluator.score([found[index] for index in range(len(self.val))]).metrics
         self.card = replace(self.card, threshold=self.metrics["threshold"])
+        # This is what callbacks such as EarlyStopping can monitor. Every process has the same values.
+        scores = {name: value for name, value in self.metrics.items() if isinstance(value, float)}
+        self.log_dict(scores | {"fitness": fitness(self.metrics)}, logger=False)
 
     def checkpoint(self, path: Path) -> Checkpoint:
         return Checkpoint(path, self.card, self.average.model.state_dict())

@@ -1,19 +1,25 @@
 """Optimisers with fused steps, their parameter groups, and the learning rate over a run."""
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
+from mmengine.optim import DefaultOptimWrapperConstructor
 from torch import Tensor, nn
 
 from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.models.mmdet_parts import quiet_mmengine
 from crayfish_mm.registry import OPTIMIZERS, Spec, build
 from crayfish_mm.training.hardware import has_bf16
 from crayfish_mm.training.settings import ScheduleSettings
 
-OPTIMIZERS.register_module(module=torch.optim.AdamW)
-OPTIMIZERS.register_module(module=torch.optim.SGD)
+for _name, _class in inspect.getmembers(torch.optim, inspect.isclass):
+    if issubclass(_class, torch.optim.Optimizer) and _name not in ("Optimizer", "Muon"):
+        OPTIMIZERS.register_module(module=_class)
+
+_UNSUITABLE = {"LBFGS": "it needs the same batch at every step", "SparseAdam": "it takes sparse gradients only"}
 
 
 @OPTIMIZERS.register_module()
@@ -77,28 +83,56 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     return x.float()
 
 
-def build_optimizer(model: nn.Module, spec: Spec, lr_factors: Mapping[str, float]) -> torch.optim.Optimizer:
-    """Biases and norms get no weight decay. `lr_factors` scales the rate of submodules, the longest name winning.
+def build_optimizer(
+    model: nn.Module, spec: Spec, lr_factors: Mapping[str, float], paramwise_cfg: Spec | None = None
+) -> torch.optim.Optimizer:
+    """`lr_factors` scales the rate of submodules, the longest name winning.
 
+    Biases and norms get no weight decay, unless there is a `paramwise_cfg`: then MMEngine's rules apply instead.
     There is one group per kind of parameter rather than per parameter, as MMEngine makes them, or nothing would fuse.
     """
+    if (kind := str(spec.get("type"))) in _UNSUITABLE:
+        raise CrayfishError(f"optimizer: {kind} cannot train a detector, because {_UNSUITABLE[kind]}")
     modules = dict(model.named_modules())
     for name in lr_factors.keys() - modules.keys():
         raise CrayfishError(
             f"schedule.lr_factors: the model has no {name!r}. {suggest(name, dict(model.named_children()))}"
         )
+    rules = None if paramwise_cfg is None else _paramwise_rules(model, spec, paramwise_cfg)
     members = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
             prefixes = [prefix for prefix in lr_factors if name.startswith(f"{prefix}.")]
             factor = lr_factors[max(prefixes, key=len)] if prefixes else 1.0
+            own_factor, decay = rules[parameter] if rules else (1.0, None if parameter.ndim > 1 else 0.0)
             # Depthwise kernels, the first layer and narrow outputs have too few rows or inputs to orthogonalise.
-            members[factor, parameter.ndim > 1, parameter.ndim > 1 and min(parameter.shape[:2]) >= 8].append(parameter)
+            members[factor * own_factor, decay, parameter.ndim > 1 and min(parameter.shape[:2]) >= 8].append(parameter)
     groups = [
-        {"params": parameters, "factor": factor, "matrices": matrices, **({} if decays else {"weight_decay": 0.0})}
-        for (factor, decays, matrices), parameters in members.items()
+        {"params": params, "factor": factor, "matrices": matrices, **({} if decay is None else {"weight_decay": decay})}
+        for (factor, decay, matrices), params in members.items()
     ]
-    return build(OPTIMIZERS, spec, params=groups, fused=True)
+    # Adagrad's fused step does not exist for GPUs in every release of torch.
+    return build(OPTIMIZERS, spec, params=groups, fused=kind != "Adagrad")
+
+
+def _paramwise_rules(model: nn.Module, spec: Spec, paramwise_cfg: Spec) -> dict[Tensor, tuple[float, float | None]]:
+    """Each parameter's factor on the rate, and its weight decay where that is not the optimiser's own."""
+    known = {"custom_keys", "bypass_duplicate", "bias_lr_mult", "dcn_offset_lr_mult"}
+    known |= {f"{kind}_decay_mult" for kind in ("bias", "norm", "dwconv", "flat")}
+    for key in paramwise_cfg.keys() - known:
+        raise CrayfishError(f"paramwise_cfg: unknown key {key!r}. {suggest(key, known)}")
+    for name, rule in (paramwise_cfg.get("custom_keys") or {}).items():
+        if not isinstance(rule, Mapping) or rule.keys() - {"lr_mult", "decay_mult"}:
+            raise CrayfishError(f"paramwise_cfg.custom_keys: {name!r} takes only lr_mult and decay_mult, not {rule!r}")
+    groups: list[dict[str, Any]] = []
+    try:
+        constructor = DefaultOptimWrapperConstructor({"optimizer": {**spec, "lr": 1.0}}, dict(paramwise_cfg))
+    except (TypeError, ValueError) as error:
+        raise CrayfishError(f"paramwise_cfg needs an optimizer with a weight_decay: {error}") from error
+    with quiet_mmengine():
+        constructor.add_params(groups, as_mmdet() if (as_mmdet := getattr(model, "as_mmdet", None)) else model)
+    # A parameter that several layers share follows the first of them.
+    return {group["params"][0]: (group.get("lr", 1.0), group.get("weight_decay")) for group in reversed(groups)}
 
 
 def lr_multiplier(step: int, steps: int, schedule: ScheduleSettings) -> float:

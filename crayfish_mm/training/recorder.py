@@ -22,6 +22,9 @@ _SAMPLE_EVERY = 8
 
 class AtomicCheckpointIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        # The state of Lightning's ModelCheckpoint is a list of the user's paths, which a model file must not hold.
+        if states := checkpoint.get("callbacks"):
+            checkpoint["callbacks"] = {key: state for key, state in states.items() if "dirpath" not in state}
         write_or_defer(Path(path), lambda target: write_contents(target, checkpoint))
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
@@ -31,9 +34,10 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 class Recorder(Checkpoint):
     """`history` has a row per epoch. It is stored in last.ckpt, and all else that a resume needs follows from it."""
 
-    def __init__(self, work_dir: Path, patience: int) -> None:
+    def __init__(self, work_dir: Path, patience: int | None) -> None:
         self.work_dir, self.patience = work_dir, patience
         self.history: list[dict[str, float]] = []
+        self._stopped_by_callback = False
 
     @property
     def best_epoch(self) -> int:
@@ -42,8 +46,9 @@ class Recorder(Checkpoint):
         return int(max(scored)[1]) if scored else len(self.history)
 
     @property
-    def out_of_patience(self) -> bool:
-        return len(self.history) - self.best_epoch >= self.patience
+    def stopped_early(self) -> bool:
+        out_of_patience = self.patience is not None and len(self.history) - self.best_epoch >= self.patience
+        return out_of_patience or self._stopped_by_callback
 
     def gpu_use(self) -> dict[str, float | None]:
         """The first device's peak memory, and the mean share of time that it was busy while batches ran."""
@@ -53,10 +58,11 @@ class Recorder(Checkpoint):
         return {"peak_gpu_memory_mb": max(memory, default=None), "gpu_utilisation": fmean(busy) if busy else None}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"history": self.history}
+        return {"history": self.history, "stopped_by_callback": self._stopped_by_callback}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.history = state_dict["history"]
+        self._stopped_by_callback = state_dict.get("stopped_by_callback", False)
 
     def on_train_epoch_start(self, trainer: Trainer, module: Any) -> None:
         self._started = time.perf_counter()
@@ -84,6 +90,7 @@ class Recorder(Checkpoint):
             row |= {name: value for name, value in module.metrics.items() if isinstance(value, float)}
             row["fitness"] = fitness(module.metrics)
         self.history.append(row)
+        self._stopped_by_callback = trainer.should_stop
         for logger in trainer.loggers:
             logger.log_metrics(row, step=row["epoch"])
         if trainer.is_global_zero:
@@ -93,7 +100,7 @@ class Recorder(Checkpoint):
         trainer.save_checkpoint(self.work_dir / "last.ckpt", weights_only=False)
         if trainer.is_global_zero:
             place_deferred(self.work_dir)
-        trainer.should_stop = self.out_of_patience
+        trainer.should_stop = self.stopped_early
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:

@@ -15,12 +15,17 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _NOT_PART_OF_THE_RECIPE = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
 _NOT_PART_OF_THE_RECIPE |= {"data.workers", "data.root", "data.split.file", "custom_imports.folder"}
+_NOT_PART_OF_THE_RECIPE |= {"sync_bn", "data.batch_per_device", "callbacks", "loggers"}
 
 
 class DataSettings(Section):
     root: str | None = None
     img_size: Annotated[int, Field(ge=2 * STRIDE, le=4096, multiple_of=STRIDE)] = 640
-    batch_size: PositiveInt = 16
+    max_short_side: PositiveInt | None = None
+    batch_size: PositiveInt | Literal["auto"] = 16
+    batch_per_device: PositiveInt = 4
+    repeat: PositiveInt = 1
+    train_on_empty: bool = True
     workers: NonNegativeInt | None = None
     read: ReadOptions = ReadOptions()
     split: SplitOptions = SplitOptions()
@@ -34,14 +39,20 @@ class ScheduleSettings(Section):
     warmup_steps: NonNegativeInt = 0
     decay_share: Fraction = 1.0
     final_lr: Fraction = 0.01
+    param_scheduler: list[dict[str, Any]] | None = None
+    scheduler_epochs: PositiveInt | None = None
+    lr_scale: PositiveFloat = 1.0
+    paramwise_cfg: dict[str, Any] | None = None
     lr_factors: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     pretrained_factor: NonNegativeFloat = 1.0
     accumulate: PositiveInt = 1
     loss_scale: PositiveFloat = 1.0
-    clip_norm: PositiveFloat = 10.0
-    ema_ramp: PositiveInt | None = None
+    clip_norm: PositiveFloat | None = 10.0
+    ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0.9999
+    ema_ramp: NonNegativeInt | None = None
+    ema_buffers: bool = True
     val_interval: PositiveInt = 1
-    patience: PositiveInt = 100
+    patience: PositiveInt | None = 100
 
 
 class Settings(Section):
@@ -58,6 +69,9 @@ class Settings(Section):
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "bf16", "float32"] = "auto"
     cuda_graph: bool = True
+    sync_bn: bool | Literal["auto"] = "auto"
+    callbacks: list[dict[str, Any]] = Field(default_factory=list)
+    loggers: list[dict[str, Any]] = Field(default_factory=list)
     work_dir: str | None = None
     load_from: str | None = None
     custom_imports: CustomImports = CustomImports()
@@ -67,6 +81,10 @@ class Settings(Section):
         """Check a config. This imports none of its `custom_imports`."""
         return parse(cls, config)
 
+    @property
+    def processes(self) -> int:
+        return self.devices * self.num_nodes
+
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
@@ -75,7 +93,7 @@ class Settings(Section):
         ignored = _NOT_PART_OF_THE_RECIPE - ({"data.root"} if also_root else set())
         before, after = dict(_leaves(self.plain())), dict(_leaves(other.plain()))
         for key in sorted((before.keys() | after.keys()) - ignored):
-            if before.get(key) != after.get(key):
+            if before.get(key) != after.get(key) and key.partition(".")[0] not in ignored:
                 return f"{key} was {before.get(key)!r} and is now {after.get(key)!r}"
         return None
 

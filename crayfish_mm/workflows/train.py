@@ -1,6 +1,7 @@
 """Training: from a config to checkpoints, scores and pictures."""
 
 import itertools
+import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -12,6 +13,7 @@ from lightning import Callback
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import PathLike
+from crayfish_mm.common.processes import is_first_process, say
 from crayfish_mm.config import load_config, override, read_saved_config, with_arguments
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.records import Dataset
@@ -21,9 +23,10 @@ from crayfish_mm.evaluation.evaluator import learnt_nothing
 from crayfish_mm.evaluation.figures import plot_history
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
-from crayfish_mm.training.fit import fit, is_first_process, say
+from crayfish_mm.training.fit import fit
 from crayfish_mm.training.hardware import device_name
 from crayfish_mm.training.held_files import wait_until_current, write_all_or_defer, write_or_defer
+from crayfish_mm.training.launch import is_interactive, train_as_command
 from crayfish_mm.training.lock import owning
 from crayfish_mm.training.provenance import recognise
 from crayfish_mm.training.settings import Settings
@@ -94,6 +97,11 @@ def _train(config: Mapping[str, Any], name: str, resume: bool, callbacks: Sequen
     root, stored_root = locate_data(settings)
     work_dir = _work_dir(settings.work_dir, name, resume)
     _spare_other_files(work_dir, settings)
+    if settings.devices > 1 and is_interactive():
+        if callbacks:
+            raise CrayfishError("with several devices in a notebook, give callbacks in the config's `callbacks` key")
+        train_as_command(settings.model_copy(update={"work_dir": str(work_dir)}))
+        return Run(work_dir, json.loads((work_dir / "metrics.json").read_bytes()))
     dataset, start = read_dataset(root, settings.data.read), None
     if (work_dir / "last.ckpt").exists():
         dataset = apply_split(dataset, work_dir / "split.json")

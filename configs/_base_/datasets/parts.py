@@ -1,7 +1,8 @@
 # Animals seen from above have no upright, so they are turned freely. Class names come from the data.
 data = dict(
     img_size=640,
-    batch_size=8,
+    batch_size="auto",  # 8 on one device; on several, the batch and the rate grow as far as the data allows
+    batch_per_device=8,
     augment=[
         dict(type="Mosaic", prob=0.5, off_last=0.2),
         dict(type="RandomAffine", scale=0.3, degrees=180, translate=0.1),

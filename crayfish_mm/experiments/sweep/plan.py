@@ -20,6 +20,7 @@ from crayfish_mm.data.split.saved import spare_other_split
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.provenance import first_change
+from crayfish_mm.training.scaling import chosen_before
 from crayfish_mm.training.settings import Settings
 from crayfish_mm.training.starting_weights import read_starting_weights
 from crayfish_mm.workflows.train import earlier_splits, locate_data
@@ -92,7 +93,7 @@ def plan(path: str, overrides: Mapping[str, Any], work_dir: Path | None) -> Swee
     for run in runs:
         if (run.folder / "last.ckpt").exists():
             stored = Settings.of(read_saved_config(run.folder / "config.py"))
-            if difference := stored.difference(run.settings, also_root=True):
+            if difference := stored.difference(chosen_before(run.settings, stored), also_root=True):
                 raise CrayfishError(f"{run.folder} was run with other settings: {difference}. Give another --work-dir")
     dataset = _split_once(runs, sweep, folder)
     for settings in {run.variant: run.settings for run in runs if not run.finished}.values():

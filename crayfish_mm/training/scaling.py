@@ -1,0 +1,76 @@
+"""The settings that depend on the devices and on the data. They are chosen when a run starts, and stored with it."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.config import override
+from crayfish_mm.data.records import Record
+from crayfish_mm.detection.resize import STRIDE
+from crayfish_mm.training.settings import Settings
+
+_ENOUGH_STEPS = 2000
+"""An automatic batch grows only as far as the run keeps this many steps."""
+_ENOUGH_FOR_BN = 8
+"""With fewer images than this on each device, BN takes its statistics from all devices."""
+
+
+def chosen_for(settings: Settings, train: Sequence[Record]) -> Settings:
+    """The settings of a new run on the images `train`, with a fixed batch size, learning rate and input size."""
+    data, schedule = settings.data, settings.schedule
+    changes: dict[str, object] = {}
+    if data.batch_size == "auto":
+        usual, processes = data.batch_per_device, settings.processes
+        affordable = len(train) * data.repeat * schedule.epochs // (_ENOUGH_STEPS * schedule.accumulate * processes)
+        total = processes * min(max(affordable, math.ceil(usual / processes)), usual)
+        # The square root is the rule for optimisers that normalise their steps (Malladi et al., 2022).
+        power = 1.0 if settings.optimizer.get("type") == "SGD" else 0.5
+        changes |= {"data.batch_size": total, "schedule.lr_scale": schedule.lr_scale * (total / usual) ** power}
+    if data.max_short_side:
+        aspect = median(max(each.width, each.height) / min(each.width, each.height) for each in train)
+        long_side = STRIDE * max(round(data.max_short_side * aspect / STRIDE), 2)
+        changes |= {"data.img_size": min(data.img_size, long_side), "data.max_short_side": None}
+    return Settings.of(override(settings.plain(), changes))
+
+
+def chosen_before(settings: Settings, stored: Settings) -> Settings:
+    """`settings` with the choices of the run that it resumes, which hold on any number of devices."""
+    changes: dict[str, object] = {}
+    if settings.data.batch_size == "auto":
+        changes |= {"data.batch_size": stored.data.batch_size, "schedule.lr_scale": stored.schedule.lr_scale}
+    if settings.data.max_short_side:
+        changes |= {"data.img_size": stored.data.img_size, "data.max_short_side": stored.data.max_short_side}
+    return Settings.of(override(settings.plain(), changes))
+
+
+def images_per_device(settings: Settings, resuming: bool = False) -> int:
+    total, processes = int(settings.data.batch_size), settings.processes
+    if total % processes:
+        counts = ", ".join(str(count) for count in range(1, total + 1) if total % count == 0)
+        other = "A resumed run keeps its batch size" if resuming else f"Give a --batch-size that {processes} divides"
+        raise CrayfishError(
+            f"a batch of {total} images cannot be shared among {processes} devices, but only among {counts}. {other}"
+        )
+    return total // processes
+
+
+def shares_statistics(settings: Settings) -> bool:
+    """Whether the run uses SyncBN."""
+    wanted = images_per_device(settings) < _ENOUGH_FOR_BN if settings.sync_bn == "auto" else settings.sync_bn
+    return settings.processes > 1 and wanted
+
+
+def describe(settings: Settings, batches_per_epoch: int) -> str:
+    """A line that says what the run uses."""
+    schedule, several = settings.schedule, settings.processes > 1
+    steps = math.ceil(batches_per_epoch / schedule.accumulate) * schedule.epochs
+    batch = f"batches of {settings.data.batch_size}"
+    if several:
+        norm = "SyncBN" if shares_statistics(settings) else "BN per device"
+        batch += f" ({images_per_device(settings)} on each device, {norm})"
+    line = f"{steps:,} steps at {settings.data.img_size} px, {batch}"
+    if isinstance(rate := settings.optimizer.get("lr"), int | float):
+        line += f", learning rate {rate * schedule.lr_scale:.3g}"
+        line += f" ({rate:g} x {schedule.lr_scale:.3g} for this batch size)" if schedule.lr_scale != 1 else ""
+    return line
