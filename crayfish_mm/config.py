@@ -3,14 +3,19 @@
 import ast
 import os
 import pprint
+import re
 from collections.abc import Mapping
+from functools import reduce
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.files import PathLike, replacing
+from crayfish_mm.mmdet_config.translate import has_their_keys, translate
 
 _ARGUMENT_KEYS = {
     "data": "data.root",
@@ -58,36 +63,79 @@ def shipped_configs() -> Path:
 
 
 def find_config(path: PathLike) -> Path:
-    """`path` itself or, for a `configs/...` path that is not here, the shipped file."""
-    path, root = Path(path), shipped_configs()
-    shipped = {f"configs/{file.relative_to(root).as_posix()}": file for file in root.glob("[!_]*/*.py")}
-    if path.is_file():
-        return path
-    if path.as_posix() in shipped:
-        return shipped[path.as_posix()]
-    raise CrayfishError(f"{path}: no such config. {suggest(path.as_posix(), shipped)}")
+    """`path` itself, or the file that `crayfish_mm::...`, `mmdet::...` or a `configs/...` that is not here names."""
+    name = Path(path).as_posix()
+    if Path(path).is_file():
+        return Path(path)
+    if name.startswith("mmdet::"):
+        prefix, root = "mmdet::", _mmdet_configs()
+    else:
+        prefix, root = "crayfish_mm::" if name.startswith("crayfish_mm::") else "configs/", shipped_configs()
+    if name.startswith(prefix) and (file := root / name.removeprefix(prefix)).is_file():
+        return file
+    # In MMDetection's own tree, a base is written as ../mask_rcnn/NAME.py.
+    if (_mmdet_configs() / (tail := re.sub(r"^(\.\./|.*configs/)+", "", name))).is_file():
+        raise CrayfishError(f"{path}: no such config. For MMDetection's own, write 'mmdet::{tail}'")
+    hint = suggest(name, (f"{prefix}{file.relative_to(root).as_posix()}" for file in root.glob("[!_]*/*.py")))
+    raise CrayfishError(f"{path}: no such config. {hint if len(hint) < 4000 else f'They are in {root}'}")
 
 
-def load_config(path: PathLike, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """A config as plain values, with `_base_` resolved and dotted `overrides` applied.
+def _mmdet_configs() -> Path:
+    package: Any = find_spec("mmdet")
+    return Path(package.origin).parent / ".mim" / "configs"
+
+
+def _read_with_bases(file: Path) -> dict[str, Any]:
+    """MMEngine knows only the packages of its own family, so while it reads, our look-up for bases replaces its own."""
+    from mmengine import Config
+
+    theirs = Config._get_cfg_path
+
+    def find_base(base: str, child: str) -> tuple[str, str | None]:
+        package, is_external, _ = base.partition("::")
+        if is_external and package not in ("mmdet", "crayfish_mm"):
+            return theirs(base, child)
+        if (beside := Path(child).parent / base).is_file():
+            return str(beside), None
+        return str(find_config(base)), "mmdet" if package == "mmdet" else None
+
+    with patch.object(Config, "_get_cfg_path", staticmethod(find_base)):
+        return Config.fromfile(file, import_custom_modules=False, lazy_import=False).to_dict()
+
+
+def load_config(
+    path: PathLike, overrides: Mapping[str, Any] | None = None, *later: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A config as plain values, with `_base_` resolved and dotted `overrides` applied, and then any `later` ones.
 
     Top-level names that start with an underscore are the file's own variables and are left out. `custom_imports`
     gets the `folder` that its modules lie in, the file's or else the current one, so that a checkpoint finds them too.
     """
-    from mmengine import Config
-
     file = find_config(path)
     try:
-        values = Config.fromfile(file, import_custom_modules=False, lazy_import=False).to_dict()
+        values = _read_with_bases(file)
     except Exception as error:  # A config is the user's Python, and can raise anything.
         raise CrayfishError(f"{file}: not a readable config: {error}") from error
-    values = override({key: value for key, value in values.items() if not key.startswith("_")}, overrides or {})
+    values = resolve({key: value for key, value in values.items() if not key.startswith("_")}, overrides or {}, *later)
     if isinstance(custom := values.get("custom_imports"), dict) and isinstance(names := custom.get("imports"), list):
         tops = {str(name).partition(".")[0] for name in names}
         folders = (each for each in (file.resolve().parent, Path.cwd()) if tops & {p.stem for p in each.iterdir()})
         if folder := next(folders, None):
             values["custom_imports"] = {"folder": str(folder), **custom}
     return values
+
+
+def resolve(values: Mapping[str, Any], *rounds: Mapping[str, Any]) -> dict[str, Any]:
+    """A config with each round of dotted overrides applied. MMDetection's keys are translated into ours."""
+    overrides = {key: value for changes in rounds for key, value in changes.items()}
+    if not has_their_keys(values, overrides):
+        return reduce(override, rounds, dict(values))
+    try:
+        return translate(values, overrides, override)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:  # Its values have no schema to check them by.
+        raise CrayfishError(
+            f"the MMDetection config has a missing key or a value of the wrong kind: {error!r}"
+        ) from error
 
 
 def with_arguments(cfg_options: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:

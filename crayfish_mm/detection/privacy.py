@@ -9,6 +9,7 @@ HIDDEN = "(not stored)"
 _STAND_INS: dict[str, Any] = {
     "data.root": None,
     "data.read.exclude": [],
+    "data.read.files": [],
     "data.split.file": None,
     "data.split.table": HIDDEN,
     "work_dir": None,

@@ -17,13 +17,14 @@ from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.transforms.labels import TrainingTargets
-from crayfish_mm.detection.resize import batches_by_shape
+from crayfish_mm.detection.resize import GREY, STRIDE, batches_by_shape
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.cuda_graph import CAPTURE_LOCK
 from crayfish_mm.training.hardware import loader_workers
 from crayfish_mm.training.settings import Settings
 
 _VAL_BATCH = 8
+_MIN_SIDE = 2 * STRIDE
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Batch:
     def samples(self) -> list[DetDataSample]:
         return [
             DetDataSample(
-                metainfo={"img_shape": tuple(self.images.shape[2:])},
+                metainfo={"img_shape": labels.frame[::-1] if labels.frame else tuple(self.images.shape[2:])},
                 gt_instances=InstanceData(
                     bboxes=torch.from_numpy(labels.boxes),
                     labels=torch.from_numpy(labels.class_ids),
@@ -153,7 +154,15 @@ def _one_thread(worker: int) -> None:
 
 
 def _collate_train(items: Sequence[tuple[Pixels, TrainingTargets]]) -> Batch:
-    return Batch(stack_images([pixels for pixels, _ in items]), labels=[labels for _, labels in items])
+    images, labels = [pixels for pixels, _ in items], [labels for _, labels in items]
+    if any(each.frame for each in labels):  # They are padded as far as the largest of them needs.
+        height, width = (max(-(-each.shape[axis] // STRIDE) * STRIDE for each in images) for axis in (0, 1))
+        margins = [(0, max(height, _MIN_SIDE) - len(each), 0, max(width, _MIN_SIDE) - each.shape[1]) for each in images]
+        images = [
+            np.asarray(cv2.copyMakeBorder(each, *margin, cv2.BORDER_CONSTANT, value=GREY))
+            for each, margin in zip(images, margins, strict=True)
+        ]
+    return Batch(stack_images(images), labels=labels)
 
 
 def _collate_plain(items: Sequence[tuple[int, Pixels]]) -> Batch:

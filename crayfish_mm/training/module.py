@@ -81,10 +81,15 @@ class DetectorTraining(LightningModule):
         schedule = self.settings.schedule
         due = (schedule.epochs - 1 - self.current_epoch) % schedule.val_interval == 0
         self.trainer.check_val_every_n_epoch = 1 if due else schedule.epochs + 1
+        if schedule.l1_from is not None and self.current_epoch >= round(schedule.l1_from * schedule.epochs):
+            for head in self.detector.modules():
+                if hasattr(head, "use_l1"):  # YOLOX's head has this switch.
+                    head.use_l1 = True  # type: ignore[assignment]
 
     def training_step(self, batch: Batch) -> Tensor:
         alone_on_a_gpu = self.device.type == "cuda" and self.trainer.world_size == 1
-        if alone_on_a_gpu and self.settings.cuda_graph and self.detector.graphable:
+        same_shapes = self.detector.graphable and not any(labels.frame for labels in batch.labels)
+        if alone_on_a_gpu and self.settings.cuda_graph and same_shapes:
             self._graphed = self._graphed or [capture_raw(self.detector, batch.images)]
             losses = self.detector.raw_loss(self._graphed[0](batch.images), batch.images.shape[2:], batch.samples())
         else:

@@ -51,6 +51,7 @@ class ScheduleSettings(Section):
     ema_decay: Annotated[float, Field(ge=0, lt=1)] = 0.9999
     ema_ramp: NonNegativeInt | None = None
     ema_buffers: bool = True
+    l1_from: Fraction | None = None
     val_interval: PositiveInt = 1
     patience: PositiveInt | None = 100
 

@@ -14,8 +14,8 @@ from lightning import Callback
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import PathLike
 from crayfish_mm.common.processes import is_first_process, say
-from crayfish_mm.config import load_config, override, read_saved_config, with_arguments
-from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.config import load_config, override, read_saved_config, resolve, with_arguments
+from crayfish_mm.data.formats import read_dataset, require_listed_files
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.sample import locate
 from crayfish_mm.data.split import apply_split, split_dataset
@@ -88,7 +88,7 @@ def train(
     if isinstance(config, str | os.PathLike):
         return _train(load_config(config, changes), name or Path(config).stem, resume, callbacks)
     values = config.to_dict() if hasattr(config, "to_dict") else config  # MMEngine's Config has this method.
-    return _train(override(values, changes), name or "run", resume, callbacks)
+    return _train(resolve(values, changes), name or "run", resume, callbacks)
 
 
 def _train(config: Mapping[str, Any], name: str, resume: bool, callbacks: Sequence[Callback]) -> Run:
@@ -142,6 +142,7 @@ def locate_data(settings: Settings) -> tuple[Path, str]:
     if settings.data.root is None:
         raise CrayfishError("say what to train on: --data FOLDER, or --data sample for the built-in synthetic crayfish")
     root = locate(settings.data.root).resolve()
+    require_listed_files(root, settings.data.read)
     return root, str(root) if Path(settings.data.root).exists() else settings.data.root
 
 

@@ -5,11 +5,11 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.data.formats import coco, labelme, visdrone, voc, yolo
 from crayfish_mm.data.formats.assemble import assemble
 from crayfish_mm.data.formats.classes import class_key, name_classes
-from crayfish_mm.data.formats.folder import Folder
+from crayfish_mm.data.formats.folder import Folder, normal
 from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
 from crayfish_mm.data.formats.holes import cut_holes
 from crayfish_mm.data.formats.options import ReadOptions
@@ -19,7 +19,7 @@ from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.thumbnails import require_cache
 
-__all__ = ["ReadOptions", "class_key", "read_dataset", "scan_dataset"]
+__all__ = ["ReadOptions", "class_key", "read_dataset", "require_listed_files", "scan_dataset"]
 
 _DEFAULTS = ReadOptions()
 
@@ -43,9 +43,12 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
         raise CrayfishError(f"{path}: no such file or folder")
     require_cache()
     fixed = options.classes if classes is None else classes
-    name, labels = _best_format(Folder(path), options, classes)
+    if path.is_dir() and any((path / each.labels).is_file() for each in options.files):
+        name, labels = "coco", _listed_files(path, options)
+    else:
+        name, labels = _best_format(Folder(path), options, classes)
+        apply_split_lists(labels, voc=name == "voc")
     exported = name in ("coco", "yolo", "voc")
-    apply_split_lists(labels, voc=name == "voc")
     _add_unlabelled(labels, options)
     _set_prelabels_apart(labels, exported)
     _exclude(labels, options.exclude)
@@ -53,11 +56,46 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     judge_crowds(labels, options)
     if exported:
         cut_holes(labels)
+    if classes is None:
+        _require_chosen_classes(labels, options)
     names = name_classes(labels, options.aliases, fixed)
     records = assemble(labels, options)
     if not records and not any(problem.level == "error" for problem in labels.problems):
         labels.report("error", "no-images", labels.folder.path, "no labelled image is left to use")
     return Dataset(labels.folder.root, names, records, (), name).with_problems(labels.problems)
+
+
+def require_listed_files(path: Path, options: ReadOptions) -> None:
+    """A run must train on the files that its config lists, where `read_dataset` would take other labels as well."""
+    for each in options.files:
+        if not (path / each.labels).is_file():
+            raise CrayfishError(
+                f"{path / each.labels}: no such annotation file for {each.split}. Correct the config's ann_file "
+                "(data.read.files), or set data.read.files=[] to read the labels that the folder has"
+            )
+
+
+def _listed_files(path: Path, options: ReadOptions) -> FolderLabels:
+    require_listed_files(path, options)
+    labels = FolderLabels(Folder(path, only=[normal(path / each.labels) for each in options.files]))
+    for file, listed in zip(labels.folder.files, options.files, strict=True):
+        with labels.reading(file):
+            if not coco.recognises(document := labelme.load(file)):
+                raise ValueError("it is not a COCO file")
+            coco.add(labels, file, document, options, listed)
+    return labels
+
+
+def _require_chosen_classes(labels: FolderLabels, options: ReadOptions) -> None:
+    """Where all other labels are left out, a misspelt class would lose its labels without a word."""
+    if options.aliases.get("*", "") is not None:
+        return
+    present = {shape.label for sheet in labels.sheets for shape in sheet.shapes}.union(*labels.declared)
+    for name in options.classes or ():
+        sources = [alias for alias, target in options.aliases.items() if target == name]
+        if not any(fnmatch(class_key(label), class_key(source)) for label in present for source in sources):
+            message = f"the config names the class {name!r}, which the labels do not have. {suggest(name, present)}"
+            labels.report("error", "unknown-class", labels.folder.path, message)
 
 
 def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | None) -> tuple[str, FolderLabels]:

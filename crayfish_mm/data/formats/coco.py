@@ -19,9 +19,9 @@ from crayfish_mm.data.formats.coco_schema import (
     CocoRle,
     polygon_pieces,
 )
-from crayfish_mm.data.formats.folder import as_posix, split_in_name
-from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, Shape, is_confidence
+from crayfish_mm.data.formats.folder import as_posix, normal, split_in_name
+from crayfish_mm.data.formats.options import AnnotationFile, ReadOptions
+from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, MissingImageError, Shape, is_confidence
 from crayfish_mm.data.formats.text import Coordinate
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.detection.shapes import Piece
@@ -74,7 +74,14 @@ def recognises(document: Any) -> bool:
     return isinstance(document, dict) and "images" in document and bool({"categories", "annotations"} & set(document))
 
 
-def add(labels: FolderLabels, path: Path, document: dict[str, Any], options: ReadOptions) -> None:
+def add(
+    labels: FolderLabels,
+    path: Path,
+    document: dict[str, Any],
+    options: ReadOptions,
+    listed: AnnotationFile | None = None,
+) -> None:
+    """A file that the settings have `listed` has its split and its images' folder from there."""
     if "categories" not in document and "captions" in path.stem:
         return
     file = _File.model_validate(document)
@@ -111,10 +118,13 @@ def add(labels: FolderLabels, path: Path, document: dict[str, Any], options: Rea
     labels.declared.append([name for name in names.values() if name in used or name not in parents])
     # Roboflow's parent may share its name with a real class, which then comes later and keeps its own id.
     ids = {name: number for number, name in names.items()}
-    named_split = split_in_name(path)
+    named_split = listed.split if listed else split_in_name(path)
     for image in file.images:
         with labels.reading(ImageLabels(path, labels.folder.root / as_posix(image.file_name))):
-            found = labels.image_for(path, image.file_name)
+            if not listed:
+                found = labels.image_for(path, image.file_name)
+            elif not (found := normal(labels.folder.root / listed.images / as_posix(image.file_name))).is_file():
+                raise MissingImageError(f"its image {image.file_name!r} is not in {labels.folder.root / listed.images}")
             size = (image.width, image.height) if image.width and image.height else None
             split = named_split or labels.folder.split_of(path, found)
             sheet = ImageLabels(

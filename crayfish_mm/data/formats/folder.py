@@ -50,12 +50,14 @@ def normal(path: Path) -> Path:
 class Folder:
     """`path` is a folder or one label file. If it lies in a folder such as `annotations`, images are sought above."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, only: Sequence[Path] = ()) -> None:
+        """`only` are the label files to read in the folder `path`, instead of all."""
         self.path = normal(path)
-        self.whole = self.path.is_dir()
-        self.root = self.path if self.whole else self.path.parent
-        self.files = find_files(self.path) if self.whole else [self.path]
-        if _LABEL_FOLDER.fullmatch(self.root.name) and not _images(self.files if self.whole else find_files(self.root)):
+        self.whole = self.path.is_dir() and not only
+        self.root = self.path if self.path.is_dir() else self.path.parent
+        self.files = find_files(self.path) if self.whole else list(only) or [self.path]
+        holds_labels = not only and _LABEL_FOLDER.fullmatch(self.root.name)
+        if holds_labels and not _images(self.files if self.whole else find_files(self.root)):
             self.root, self.whole = self.root.parent, False
         self._prefix = os.path.join(self.root, "")  # noqa: PTH118 - it needs the trailing separator.
 

@@ -7,6 +7,14 @@ from pydantic import NonNegativeInt
 from crayfish_mm.config import Section
 
 
+class AnnotationFile(Section):
+    """A COCO file, and the folder that its `file_name`s start from. Both paths start from the data's folder."""
+
+    split: Literal["train", "val", "test"]
+    labels: str
+    images: str = "."
+
+
 class ReadOptions(Section):
     """Settings for `read_dataset`.
 
@@ -30,6 +38,8 @@ class ReadOptions(Section):
         keypoints: As `kpt_shape` in `data.yaml`: the number of keypoints after a YOLO box, and of values for each.
             (0, 0) says that there are none, and longer rows are polygons.
         exclude: Patterns such as `blurred/*` or `*IMG_12.*`, for images and label files to leave out.
+        files: Read only these COCO files, each as the split that it names. A folder that has none of them is read as
+            any other is, so that a model can be scored on other data.
     """
 
     format: Literal["auto", "labelme", "coco", "voc", "visdrone", "yolo"] = "auto"
@@ -44,3 +54,4 @@ class ReadOptions(Section):
     outside: Literal["auto", "clip"] = "auto"
     keypoints: tuple[NonNegativeInt, NonNegativeInt] | None = None
     exclude: tuple[str, ...] = ()
+    files: tuple[AnnotationFile, ...] = ()

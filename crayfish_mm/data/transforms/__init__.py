@@ -1,5 +1,5 @@
 """Augmentation. Geometry only edits matrices, so pixels are warped once and outlines rasterised once."""
 
-from crayfish_mm.data.transforms import colour, geometry, hide, paste
+from crayfish_mm.data.transforms import colour, geometry, hide, mmdet_pipeline, paste
 
-__all__ = ["colour", "geometry", "hide", "paste"]
+__all__ = ["colour", "geometry", "hide", "mmdet_pipeline", "paste"]

@@ -28,14 +28,17 @@ class TrainingTargets:
         mask_windows: Left, top, width and height in the model's mask cells: the box, and a cell around it. Without
             area where there is no mask to learn.
         mask_crops: For each window, how much of each cell the object covers, from 0 to 255.
+        frame: The picture's width and height, where these differ from image to image.
     """
 
     boxes: NDArray[np.float32]
     class_ids: NDArray[np.int64]
     mask_windows: NDArray[np.int64]
     mask_crops: list[NDArray[np.uint8]]
+    frame: tuple[int, int] | None = None
 
 
+_Size = tuple[int, int]
 _Placed = tuple[Sequence[float], Sequence[int], NDArray[np.uint8]]
 _NO_MASK: tuple[Sequence[int], NDArray[np.uint8]] = (0, 0, 0, 0), np.zeros((0, 0), np.uint8)
 
@@ -52,13 +55,13 @@ def scene_labels(
 
     In a mirrored layer, `mirrored_ids` take the place of `class_ids`.
     """
-    ids, placed = [], []
+    ids, placed, size = [], [], scene.frame or (scene.size, scene.size)
     for layer in scene.layers:
         linear, offset = layer.label_map(layer.matrix)
         layer_ids = mirrored_ids if mirrored_ids and layer.mirrored else class_ids
         for instance in layer.instances:
             taught = masks and (instance.outlined or instance.label in filled)
-            if not instance.crowd and (visible := _place(instance, linear, offset, scene.size, taught, stride)):
+            if not instance.crowd and (visible := _place(instance, linear, offset, size, taught, stride)):
                 ids.append(layer_ids[instance.label])
                 placed.append(visible)
     return TrainingTargets(
@@ -66,15 +69,16 @@ def scene_labels(
         np.array(ids, np.int64),
         np.array([window for _, window, _ in placed], np.int64).reshape(-1, 4),
         [crop for _, _, crop in placed],
+        scene.frame,
     )
 
 
 def _place(
-    instance: Instance, linear: NDArray[np.float64], offset: NDArray[np.float64], size: int, masks: bool, stride: int
+    instance: Instance, linear: NDArray[np.float64], offset: NDArray[np.float64], size: _Size, masks: bool, stride: int
 ) -> _Placed | None:
     points = np.concatenate([piece[0] for piece in instance.pieces]) @ linear + offset
     whole = [*points.min(0).tolist(), *points.max(0).tolist()]
-    box = [min(max(edge, 0.0), size) for edge in whole]
+    box = [min(max(edge, 0.0), side) for edge, side in zip(whole, size * 2, strict=True)]
     if box[2] <= box[0] or box[3] <= box[1]:
         return None
     cut = box != whole
@@ -100,7 +104,7 @@ def _place(
     return box, window, crop
 
 
-def _window(box: Sequence[float], size: int, stride: int) -> tuple[int, int, int, int]:
+def _window(box: Sequence[float], size: _Size, stride: int) -> tuple[int, int, int, int]:
     left, top = (max(math.floor(edge / stride) - 1, 0) for edge in box[:2])
-    right, bottom = (min(math.ceil(edge / stride) + 1, size // stride) for edge in box[2:])
+    right, bottom = (min(math.ceil(box[2 + axis] / stride) + 1, math.ceil(size[axis] / stride)) for axis in (0, 1))
     return left, top, right - left, bottom - top

@@ -56,6 +56,7 @@ class Scene:
         rng: The only source of chance, which makes an image a function of the seed, the epoch and its position.
         another: Draws a further picture from the training set.
         may_mirror: False where a mirror image could not be labelled truly.
+        frame: The width and height of the canvas, where a transform has given it a shape of its own.
     """
 
     size: int
@@ -65,6 +66,7 @@ class Scene:
     epochs: int
     another: Callable[[], Layer]
     may_mirror: bool = True
+    frame: tuple[int, int] | None = None
 
     def apply(self, transform: Callable[["Scene"], None]) -> None:
         """Run a transform, and undo it if it has mirrored a picture where that is not allowed."""
@@ -85,12 +87,13 @@ class Scene:
             layer.matrix = matrix @ layer.matrix
 
     def render(self) -> Pixels:
-        canvas = np.full((self.size, self.size, 3), GREY[0], np.uint8)
+        width, height = self.frame or (self.size, self.size)
+        canvas = np.full((height, width, 3), GREY[0], np.uint8)
         for layer in self.layers:
             # OpenCV puts whole coordinates at pixel centres.
             matrix = (shift(-0.5, -0.5) @ layer.matrix @ shift(0.5, 0.5))[:2]
             if layer.opacity is None:
-                cv2.warpAffine(layer.pixels, matrix, canvas.shape[:2], canvas, borderMode=cv2.BORDER_TRANSPARENT)
+                cv2.warpAffine(layer.pixels, matrix, (width, height), canvas, borderMode=cv2.BORDER_TRANSPARENT)
             else:
                 _blend(canvas, layer.pixels, layer.opacity, matrix)
         return canvas
@@ -100,7 +103,7 @@ def _blend(canvas: Pixels, pixels: Pixels, opacity: NDArray[np.uint8], matrix: N
     """Only the window that the opaque part lands in is warped."""
     x, y, width, height = cv2.boundingRect(opacity)
     corners = np.array([(a, b, 1) for a in (x - 1, x + width) for b in (y - 1, y + height)]) @ matrix.T
-    (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0) + 1], 0, len(canvas)).astype(int)
+    (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0) + 1], 0, canvas.shape[1::-1]).astype(int)
     if (window := canvas[top:bottom, left:right]).size:
         matrix, size = matrix - [(0, 0, left), (0, 0, top)], window.shape[1::-1]
         weight = cv2.warpAffine(opacity, matrix, size) / np.float32(255)

@@ -115,9 +115,8 @@ def _runs(sweep: SweepSettings, home: Path, shared: Mapping[str, Any], folder: P
     configs: dict[str, dict[str, Any]] = {}
     folders: dict[str, str] = {}
     for name, variant in sweep.variants.items():
-        config = load_config(home / variant.config if (home / variant.config).exists() else variant.config)
-        for changes in (sweep.options, variant.options, shared):
-            config = override(config, changes)
+        file = home / variant.config if (home / variant.config).exists() else variant.config
+        config = load_config(file, sweep.options, variant.options, shared)
         configs[name] = override(config, {"data.root": locate_data(Settings.of(config))[1]})
         # Named without a number, so that adding or reordering variants leaves finished runs where they are.
         slug = re.sub(r"\W+", "-", name.casefold().replace("+", " plus ")).strip("-")[:80]
