@@ -133,9 +133,7 @@ def resolve(values: Mapping[str, Any], *rounds: Mapping[str, Any]) -> dict[str, 
     try:
         return translate(values, overrides, override)
     except (AttributeError, KeyError, TypeError, ValueError) as error:  # Its values have no schema to check them by.
-        raise CrayfishError(
-            f"the MMDetection config has a missing key or a value of the wrong kind: {error!r}"
-        ) from error
+        raise CrayfishError(f"the MMDetection config lacks a key or has a wrong kind of value: {error!r}") from error
 
 
 def with_arguments(cfg_options: Mapping[str, Any] | None, **arguments: Any) -> dict[str, Any]:

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 from crayfish_mm.common.errors import CrayfishError
@@ -10,6 +15,30 @@ from tests.toys import DHBC
 def test_shipped_configs_resolve_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert load_config(DHBC)["model"]["neck"] == {"type": "BiFPN", "upsample": {"type": "CARAFE"}}
+
+
+@pytest.mark.parametrize("base", ["crayfish_mm::dhbc/dhbc_n.py", DHBC])
+def test_a_shipped_config_is_a_base_from_any_folder(base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_text(f"_base_ = {base!r}\nmodel = dict(scale='s')")
+    assert load_config("mine.py") == load_config(DHBC, {"model.scale": "s"})
+    Path("mine.py").write_text(f"_base_ = {base.replace('_n', '_nn')!r}")
+    with pytest.raises(CrayfishError, match=f"Did you mean '{base}'"):
+        load_config("mine.py")
+
+
+@pytest.mark.slow
+def test_the_example_in_the_docs_loads_from_a_wheel(tmp_path):
+    checkout = Path(__file__).parents[1]
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", checkout]
+    subprocess.run(install, check=True, capture_output=True)
+    (tmp_path / "mine.py").write_text(
+        (checkout / "docs" / "configs.md").read_text().split("```")[1].removeprefix("python")
+    )
+    program = "from crayfish_mm.config import *; print(shipped_configs(), load_config('mine.py')['model']['scale'])"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
+    assert printed == f"{tmp_path / 'site' / 'crayfish_mm' / 'configs'} s\n"
 
 
 def test_a_new_type_drops_the_old_arguments_in_any_order():
@@ -31,6 +60,7 @@ def test_a_saved_config_loads_the_same(tmp_path):
     [
         ({"modle.scale": "s"}, "unknown key 'modle'. Did you mean 'model'"),
         ({"schedule.epocs": 3}, "config.schedule: unknown key 'epocs'. Did you mean 'epochs'"),
+        ({"data.batch_size": 0}, "config.data.batch_size: .*greater than 0, not 0"),
         ({"data.img_size": 300}, "config.data.img_size: .*multiple of 32, not 300"),
         ({"model.backbone.prest": "text"}, "DHGNetV2: unknown key 'prest'. Did you mean 'preset'"),
         ({"model.backbone.preset": "tabel"}, "Did you mean 'table'"),

@@ -41,21 +41,24 @@ def _stored(args: argparse.Namespace) -> dict[str, Any]:
 
 def _counted(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.config import load_config, override, with_arguments
+    from crayfish_mm.mmdet_config.translate import stated_class_count
     from crayfish_mm.models.complexity import complexity
     from crayfish_mm.models.detectors.base import build_network
     from crayfish_mm.training.checkpoints import Checkpoint
     from crayfish_mm.training.settings import Settings
 
+    changes = with_arguments(dict(args.cfg_options), img_size=args.img_size)
     if args.source.suffix == ".py":
-        config, classes, stored = load_config(args.source), 4, {}
+        config = load_config(args.source, changes)
+        classes, stored = stated_class_count(config) or 4, {}
     else:
         checkpoint = Checkpoint.read(args.source)
-        config, card = checkpoint.settings().plain(), checkpoint.card
+        config, card = override(checkpoint.settings().plain(), changes), checkpoint.card
         classes, stored = len(card.classes), {"classes": card.classes, "threshold": card.threshold}
     classes = classes if args.num_classes is None else args.num_classes
     if not 0 < classes <= 10_000:
         raise CrayfishError(f"--num-classes must be from 1 to 10,000, not {classes}")
-    settings = Settings.of(override(config, with_arguments(dict(args.cfg_options), img_size=args.img_size)))
+    settings = Settings.of(config)
     if args.source.suffix == ".py":
         settings.custom_imports.load()
     detector = build_network(settings.model, classes)

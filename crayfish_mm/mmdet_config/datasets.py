@@ -46,7 +46,7 @@ class Source:
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether it names no file, or still the copy of COCO that MMDetection's own configs name and few users have."""
+        """Whether it names no file, or the absent copy of COCO that MMDetection's own configs name."""
         return not self.values.get("ann_file") or (self.root == Path("data/coco") and not self.labels.exists())
 
 
@@ -110,7 +110,8 @@ def classes(config: Mapping[str, Any]) -> Changes:
 def files(config: Mapping[str, Any], given_root: str | None, unused: list[str]) -> Changes:
     """The annotation files, by their place in `data.root`. A `given_root` that lacks them is read as any folder is."""
     splits = {split: sources(config, split) for split in ("train", "val", "test")}
-    if (config.get("test_evaluator") or {}).get("format_only"):  # Such a file lists images, and has no labels.
+    # With `format_only`, the test file lists images and has no labels.
+    if any(evaluator.get("format_only") for evaluator in as_list(config.get("test_evaluator"))):
         splits["test"] = []
     if given_root is not None:
         named = [each for each in splits["train"] if each.values.get("ann_file") and type_of(each.values) in _COCO]

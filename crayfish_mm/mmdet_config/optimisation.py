@@ -13,9 +13,9 @@ def optim_wrapper(node: Any) -> Changes:
     # `loss_scale` and `dtype` belong to float16. Mixed precision here is bfloat16, which needs no scaling.
     known = ("type", "optimizer", "paramwise_cfg", "clip_grad", "accumulative_counts", "constructor")
     given = checked(node, "optim_wrapper", (*known, "loss_scale", "dtype"))
-    changes: Changes = {f"optimizer.{key}": value for key, value in given.get("optimizer", {}).items()}
-    if changes.pop("optimizer.fused", None) is not None or "optimizer.foreach" in changes:
-        changes.pop("optimizer.foreach", None)  # These only choose the implementation, and ours is the fused one.
+    # `fused` and `foreach` only choose the implementation, and ours is the fused one.
+    optimizer = {key: value for key, value in given.get("optimizer", {}).items() if key not in ("fused", "foreach")}
+    changes: Changes = {f"optimizer.{key}": value for key, value in optimizer.items()}
     if kind := type_of(given):
         if kind not in _PRECISIONS:
             raise unsupported("optim_wrapper.type", kind, "Use OptimWrapper, or AmpOptimWrapper for mixed precision")

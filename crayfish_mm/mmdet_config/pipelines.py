@@ -40,7 +40,7 @@ def augmentation(config: Mapping[str, Any], resize: Mapping[str, Any] | None, ep
     if not train or not train[0].pipeline:
         return {}
     steps = _steps(train[0].pipeline)
-    transform = {"type": "MMDetPipeline", "steps": steps, "test_resize": resize}
+    transform: dict[str, Any] = {"type": "MMDetPipeline", "steps": steps, "test_resize": resize}
     for hook in all_hooks(config):
         if type_of(hook) == "PipelineSwitchHook" and epochs and 0 <= hook["switch_epoch"] < epochs:
             transform |= {"last_steps": _steps(hook["switch_pipeline"]), "last_from": hook["switch_epoch"] / epochs}

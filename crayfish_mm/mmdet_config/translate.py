@@ -7,6 +7,7 @@ from typing import Any
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.notices import warn_once
 from crayfish_mm.common.processes import is_first_process
+from crayfish_mm.detection.resize import STRIDE
 from crayfish_mm.mmdet_config import datasets, hooks, optimisation, pipelines
 from crayfish_mm.mmdet_config.keys import Changes, checked, type_of, unsupported
 
@@ -21,9 +22,11 @@ _TRANSLATED = frozenset({
 })  # fmt: skip
 _RUNNER_ONLY = (
     "default_hooks", "env_cfg", "log_processor", "log_level", "val_cfg", "test_cfg", "val_evaluator", "test_evaluator",
-    "tta_model", "tta_pipeline", "launcher", "experiment_name", "model_wrapper_cfg", "find_unused_parameters", "compile",
+    "tta_model", "tta_pipeline", "launcher", "experiment_name", "model_wrapper_cfg", "find_unused_parameters",
+    "compile",
 )  # fmt: skip
 THEIR_KEYS = _TRANSLATED | set(_RUNNER_ONLY)
+_OUR_DETECTORS = ("YOLODetector", "RTDETR")
 _OF_VERSION_2 = {
     "lr_config": "param_scheduler",
     "runner": "train_cfg",
@@ -57,7 +60,7 @@ def translate(values: Mapping[str, Any], overrides: Mapping[str, Any], override:
     """
     ours_later = {key: value for key, value in overrides.items() if key.partition(".")[0] in OUR_KEYS - {"model"}}
     first = {key: value for key, value in overrides.items() if key not in ours_later}
-    _check_top_level(values, first)
+    _check_top_level(_unscoped(values), first)
     config = _unscoped(_with_their_overrides(values, first, override))
     own = {key: value for key, value in config.items() if key in OUR_KEYS}
     on_our_base = "default_scope" not in values and "type" in own.get("optimizer", {}) and "schedule" in own
@@ -67,7 +70,9 @@ def translate(values: Mapping[str, Any], overrides: Mapping[str, Any], override:
     unused = [key for key in _RUNNER_ONLY if config.get(key)]
 
     changes = _changes(config, final, replaced, unused)
-    if _is_scoped(values["model"]) or not on_our_base:
+    for key in own.keys() & changes.keys() & {"callbacks", "loggers"}:
+        own[key] = changes[key] = [*changes[key], *own[key]]
+    if (_is_scoped(values["model"]) or not on_our_base) and type_of(config["model"]) not in _OUR_DETECTORS:
         own["model"], of_model = _their_model(config["model"], final.get("load_from"))
         changes |= of_model
         if not (pipelines.prediction_resize(config) or {}).get("keep_ratio", True):
@@ -75,13 +80,21 @@ def translate(values: Mapping[str, Any], overrides: Mapping[str, Any], override:
     if on_our_base:
         result = override(own, changes)
     else:
-        translated = override({}, _THEIR_DEFAULTS | changes)
-        result = override(translated, {key: value for key, value in _dotted(own).items() if value is not None})
+        if own.get("load_from") is None:  # Their base says this, and `model.init_cfg` may name weights all the same.
+            own.pop("load_from", None)
+        result = override(override({}, _THEIR_DEFAULTS | changes), _dotted(own))
     result = override(result, ours_later)
     result = override(result, optimisation.auto_scale_lr(config.get("auto_scale_lr"), result.get("data", {})))
     if (unused := unused + list(_idle_variables(config))) and is_first_process():
         warn_once(f"these parts of the MMDetection config are not used: {'; '.join(unused)}")
     return result
+
+
+def stated_class_count(config: Mapping[str, Any]) -> int | None:
+    """How many classes a translated config's MMDetection model is written for. A run takes them from its data."""
+    heads = {key: value for key, value in config.get("model", {}).items() if key != "rpn_head"}
+    counts = [node["num_classes"] for node in _nodes(heads) if isinstance(node, Mapping) and "num_classes" in node]
+    return (len(config.get("data", {}).get("read", {}).get("classes") or ()) or counts[0]) if counts else None
 
 
 def _changes(
@@ -127,6 +140,8 @@ def _their_model(model: Mapping[str, Any], load_from: Any) -> tuple[dict[str, An
             raise unsupported("model.data_preprocessor", type_of(preprocessor), "Use DetDataPreprocessor")
         # The pipeline has taken these over, or data.augment has replaced them.
         result["data_preprocessor"] = {**preprocessor, "batch_augments": None}
+        if STRIDE % (divisor := preprocessor.get("pad_size_divisor") or 1):
+            result["size_divisor"] = divisor
     return result, changes
 
 
@@ -135,9 +150,7 @@ def _check_top_level(values: Mapping[str, Any], overrides: Mapping[str, Any]) ->
     known = OUR_KEYS | THEIR_KEYS
     for key in sorted(values.keys() - known):
         if key in _OF_VERSION_2:
-            raise CrayfishError(
-                f"config.{key} is from MMDetection 2. Version 3, which we read, has {_OF_VERSION_2[key]}"
-            )
+            raise CrayfishError(f"config.{key} is from MMDetection 2; version 3 has {_OF_VERSION_2[key]}")
         if (nearest := get_close_matches(key, known, 1, 0.9)) and not _is_used(values, key):
             raise CrayfishError(f"config: unknown key {key!r}. Did you mean {nearest[0]!r}?")
     for top in sorted({key.partition(".")[0] for key in overrides} - known):
@@ -146,9 +159,7 @@ def _check_top_level(values: Mapping[str, Any], overrides: Mapping[str, Any]) ->
         options = {"data_root": "--data", "max_epochs": "--epochs", "batch_size": "--batch-size"}
         places = [key for key, value in _dotted(values, all_levels=True).items() if value == values[top] and key != top]
         instead = options.get(top) or next((key for key in places if key.partition(".")[0] in known), "the key itself")
-        raise CrayfishError(
-            f"{top} is a variable that the config has already used, so setting it does nothing; set {instead}"
-        )
+        raise CrayfishError(f"{top} is only a variable of the config, so setting it now does nothing; set {instead}")
 
 
 def _with_their_overrides(
@@ -186,7 +197,7 @@ def _nodes(node: Any) -> Iterator[Any]:
 
 def _dotted(values: Mapping[str, Any], all_levels: bool = False, prefix: str = "") -> dict[str, Any]:
     """Our sections by dotted key. Their values stay whole, since a class name in `aliases` may hold a dot."""
-    result = {}
+    result: dict[str, Any] = {}
     for key, value in values.items():
         name = f"{prefix}{key}"
         is_section = all_levels or name in ("data", "data.read", "data.split", "optimizer", "schedule")

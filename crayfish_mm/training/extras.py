@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lightning.pytorch import callbacks, loggers
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from mmengine.registry import Registry
 
 from crayfish_mm.common.errors import CrayfishError
@@ -41,9 +42,15 @@ def build_callbacks(specs: Sequence[Spec], work_dir: Path) -> list[callbacks.Cal
     for spec in specs:
         if (name := str(spec.get("type"))) in _OWN_SETTING:
             raise CrayfishError(f"callbacks: {name} cannot be used with our training loop; set {_OWN_SETTING[name]}")
+        monitor = spec.get("monitor") if name in defaults else None
+        if monitor and not str(monitor).startswith(("bbox_", "segm_", "fitness")):
+            raise CrayfishError(f"callbacks: {name} cannot monitor {monitor!r}; use bbox_mAP, segm_mAP or fitness")
         # Lightning's default is to take lower values for better ones, which is wrong for every score.
-        is_score = name in defaults and str(spec.get("monitor")).startswith(("bbox_", "segm_", "fitness"))
-        built.append(build(CALLBACKS, {**defaults.get(name, {}), **({"mode": "max"} if is_score else {}), **spec}))
+        mode = {"mode": "max"} if monitor else {}
+        try:
+            built.append(build(CALLBACKS, {**defaults.get(name, {}), **mode, **spec}))
+        except (MisconfigurationException, ImportError) as error:
+            raise CrayfishError(f"callbacks: {name} cannot be built: {error}") from error
     return built
 
 

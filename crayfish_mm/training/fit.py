@@ -27,12 +27,15 @@ from crayfish_mm.data.split import save_split
 from crayfish_mm.detection.card import LEARNT_BEFORE, ModelCard
 from crayfish_mm.detection.privacy import separate_private
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
+from crayfish_mm.models.backbones.mmdet import MMDetBackbone
 from crayfish_mm.models.detectors.base import Detector, build_detector
 from crayfish_mm.training.checkpoints import read_contents
 from crayfish_mm.training.datamodule import CrayfishData
+from crayfish_mm.training.downloads import is_address
 from crayfish_mm.training.extras import build_callbacks, build_loggers
 from crayfish_mm.training.hardware import has_bf16, keep_freed_memory, training_device_type
 from crayfish_mm.training.held_files import write_or_defer
+from crayfish_mm.training.mmdet_weights import load_published_backbone
 from crayfish_mm.training.module import DetectorTraining
 from crayfish_mm.training.param_schedulers import warmup_batches
 from crayfish_mm.training.progress import Progress
@@ -67,6 +70,8 @@ def fit(
             f"{dataset.root} has boxes but no outlines to learn masks from; train a box model, such as "
             "configs/yolo/yolo11n.py, or DHBC with --cfg-options model.mask_head=None"
         )
+    if not detector.has_masks and any(str(each.get("monitor")).startswith("segm_") for each in settings.callbacks):
+        raise CrayfishError("callbacks: this model has no masks, so no mask score can be monitored; use bbox_mAP")
     data = CrayfishData(dataset, settings, detector)
     if sides := data.train.sides.summary():
         say(sides)
@@ -121,16 +126,19 @@ def fit(
 def _announce(settings: Settings, batches_per_epoch: int) -> None:
     say(describe(settings, batches_per_epoch))
     batches = batches_per_epoch * settings.schedule.epochs
-    if (warmup := warmup_batches(settings.schedule.param_scheduler or ())) > batches / 2:
+    if (warmup := warmup_batches(settings.schedule.param_scheduler or (), batches_per_epoch)) > batches / 2:
         say(
             f"The warm-up takes {warmup:,} batches, and the whole run has {batches:,}. To learn more, lower the `end` "
-            "of param_scheduler's LinearLR, or train for more epochs"
+            "of the first param_scheduler, or train for more epochs"
         )
 
 
 def load_pretrained(detector: Detector) -> None:
     for part in detector.modules():
-        if load := getattr(part, "load_pretrained", None):
+        converts = isinstance(part, MMDetBackbone) and part.pretrained and getattr(part.body, "convert_weights", False)
+        if isinstance(part, MMDetBackbone) and (is_address(part.pretrained) or converts):
+            say(load_published_backbone(part))
+        elif load := getattr(part, "load_pretrained", None):
             load()
 
 

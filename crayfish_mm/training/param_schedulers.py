@@ -1,7 +1,6 @@
 """MMEngine's parameter schedulers, stepped as its Runner steps them."""
 
-import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -26,15 +25,16 @@ class ParamSchedulers:
     def __init__(self, optimizer: torch.optim.Optimizer, schedule: ScheduleSettings, batches_per_epoch: int) -> None:
         """`optimizer` must be new, so that its groups hold their first values."""
         rate = optimizer.defaults["lr"] * schedule.lr_scale
-        groups = [
+        groups: list[dict[str, Any]] = [
             {key: group[key] for key in _SCHEDULED if key in group} | {"params": [], "lr": rate * group["factor"]}
             for group in optimizer.param_groups
         ]
         self._values = _Hyperparameters(groups, dict(optimizer.defaults))
         self._batches_per_epoch, self._batch = batches_per_epoch, 0
-        stretch = schedule.epochs / (schedule.scheduler_epochs or schedule.epochs)
-        specs = [_stretched(spec, stretch) for spec in schedule.param_scheduler or ()]
-        self._schedulers = [self._build(spec, schedule.epochs) for spec in specs if spec]
+        specs = _stretched(
+            schedule.param_scheduler or (), schedule.scheduler_epochs or schedule.epochs, schedule.epochs
+        )
+        self._schedulers = [self._build(spec, schedule.epochs) for spec in specs]
 
     def _build(self, spec: Spec, epochs: int) -> Any:
         arguments = dict(spec)
@@ -60,31 +60,54 @@ class ParamSchedulers:
             group.update({key: values[key] for key in _SCHEDULED if key in values})
 
 
-def warmup_batches(specs: Sequence[Spec]) -> int:
-    """The length of a warm-up that is given in batches, or 0."""
-    in_batches = [spec for spec in specs if spec.get("type") == "LinearLR" and not spec.get("by_epoch", True)]
-    rising = [spec for spec in in_batches if spec.get("start_factor", 1 / 3) < spec.get("end_factor", 1)]
-    return max((spec.get("end", 0) for spec in rising), default=0)
+def warmup_batches(specs: Sequence[Spec], batches_per_epoch: int) -> int:
+    return round(max(_warmup_end(specs, by_epoch=False), _warmup_end(specs, by_epoch=True) * batches_per_epoch))
 
 
-def _stretched(spec: Spec, factor: float) -> Spec | None:
-    """A scheduler that counts epochs, for a run `factor` times as long. It is None if no epoch is left for it."""
-    if factor == 1 or not spec.get("by_epoch", True):
-        return spec
-    result = dict(spec)
-    fractional = spec.get("convert_to_iter_based", False)
-    for key in spec.keys() & {"begin", "end"}:
-        result[key] = spec[key] * factor if fractional else round(spec[key] * factor)
-    for key in spec.keys() & {"T_max", "step_size", "total_steps"}:
-        if spec[key]:
-            result[key] = spec[key] * factor if fractional and key == "T_max" else max(round(spec[key] * factor), 1)
-    for key in spec.keys() & {"milestones", "periods"}:
-        result[key] = [max(round(epoch * factor), 1) for epoch in spec[key]]
-    if str(spec.get("type")).startswith("Exponential") and "gamma" in spec:
-        result["gamma"] = spec["gamma"] ** (1 / factor)
-    # A linear ramp reaches its last value in its last epoch, so it needs two.
-    shortest = 0 if fractional else 1 if str(spec.get("type")).startswith("Linear") else 0
-    return result if result.get("end", float("inf")) - result.get("begin", 0) > shortest else None
+def _warmup_end(specs: Sequence[Spec], by_epoch: bool) -> float:
+    """Where the warm-up ends, if it is counted in this unit. Otherwise it is 0."""
+
+    def warms_up(spec: Spec) -> bool:
+        rises = spec.get("type") == "LinearLR" and spec.get("start_factor", 1 / 3) < spec.get("end_factor", 1)
+        return (rises or "Warmup" in str(spec.get("type"))) and not spec.get("begin")
+
+    return max(
+        (spec.get("end", 0) for spec in specs if warms_up(spec) and spec.get("by_epoch", True) == by_epoch), default=0
+    )
+
+
+def _stretched(specs: Sequence[Spec], written_for: int, epochs: int) -> Iterator[Spec]:
+    """Schedulers that were `written_for` one number of epochs, for another.
+
+    The warm-up keeps its length, since a shorter one may diverge. Schedulers that count batches stay as they are.
+    """
+    warmup = _warmup_end(specs, by_epoch=True)
+    factor = max(epochs - warmup, 0) / (written_for - warmup) if written_for > warmup else 1
+    for spec in specs:
+        if factor == 1 or not spec.get("by_epoch", True) or 0 < spec.get("end", 0) <= warmup:
+            yield spec
+            continue
+        per_batch = spec.get("convert_to_iter_based", False)
+
+        def moved(epoch: float, whole: bool = not per_batch) -> float:
+            place = min(epoch, warmup) + max(epoch - warmup, 0) * factor
+            return round(place) if whole else place
+
+        begin = spec.get("begin", 0)
+        result = {**spec, "begin": moved(begin), "end": moved(spec.get("end", written_for))}
+        if spec.get("T_max"):
+            result["T_max"] = max(moved(begin + spec["T_max"]) - moved(begin), not per_batch)
+        for key in spec.keys() & {"step_size", "total_steps"}:
+            result[key] = spec[key] and max(round(spec[key] * factor), 1)
+        if "periods" in spec:
+            result["periods"] = [max(round(period * factor), 1) for period in spec["periods"]]
+        if "milestones" in spec:  # They count from the scheduler's own beginning.
+            result["milestones"] = [max(round(moved(begin + each) - moved(begin)), 1) for each in spec["milestones"]]
+        if str(spec.get("type")).startswith("Exponential") and "gamma" in spec and factor:
+            result["gamma"] = spec["gamma"] ** (1 / factor)
+        # A scheduler is left out if no time remains for it. A linear ramp needs a first and a last epoch.
+        if result["end"] - result["begin"] > (str(spec.get("type")).startswith("Linear") and not per_batch):
+            yield result
 
 
 def _look_up(name: Any) -> Any:
@@ -98,7 +121,7 @@ def _look_up(name: Any) -> Any:
         known = known | PARAM_SCHEDULERS.module_dict
     if name not in known:
         raise CrayfishError(f"param_scheduler: unknown type {name!r}. {suggest(name, known)}")
-    if inspect.isclass(known[name]) and issubclass(known[name], ReduceOnPlateauParamScheduler):
+    if issubclass(known[name], ReduceOnPlateauParamScheduler):
         raise CrayfishError(
             f"param_scheduler: {name} is not supported. Use MultiStepLR or CosineAnnealingLR, and schedule.patience "
             "to stop when the score no longer rises"

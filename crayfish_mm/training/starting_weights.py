@@ -7,6 +7,8 @@ from typing import Protocol
 from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.downloads import is_address
+from crayfish_mm.training.mmdet_weights import MMDetWeights
 from crayfish_mm.training.provenance import with_looks
 
 
@@ -24,5 +26,7 @@ def read_starting_weights(load_from: str | None) -> StartingWeights | None:
     if not load_from:
         return None
     path = Path(load_from)
+    if is_address(load_from) or path.suffix == ".pth":
+        return MMDetWeights.read(load_from)
     checkpoint = Checkpoint.read(path)
     return replace(checkpoint, card=with_looks(checkpoint.card))  # So that its images are recognised by content.

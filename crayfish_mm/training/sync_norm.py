@@ -87,7 +87,7 @@ class _Normalise(torch.autograd.Function):
         return nn.functional.batch_norm(x, mean, var, weight, bias, False, 0.0, eps)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, mean, inverse_std, count = ctx.saved_tensors
         gradient = gradient.float()
         normalised = (x - _per_channel(mean, x)).mul_(_per_channel(inverse_std, x))

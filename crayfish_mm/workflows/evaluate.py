@@ -25,6 +25,7 @@ from crayfish_mm.evaluation.coco_predictions import CocoPredictions
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD, Evaluator, Scores
 from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.mmdet_config.translate import THEIR_KEYS
 from crayfish_mm.runtime.backends.base import is_export
 from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
 from crayfish_mm.training.held_out import held_out, reading_warnings
@@ -109,7 +110,10 @@ def _evaluate_model(
 def _settings(card: ModelCard, config: Path | None, overrides: Mapping[str, Any]) -> Settings:
     values = card.config
     if config:
-        given = load_config(config)
+        # MMDetection's keys take effect as its config is translated. So does other data, which may lack its files.
+        theirs = {key: value for key, value in overrides.items() if key.partition(".")[0] in THEIR_KEYS}
+        overrides = {key: value for key, value in overrides.items() if key not in theirs}
+        given = load_config(config, theirs, {key: overrides[key] for key in overrides.keys() & {"data.root"}})
         Settings.of(given).custom_imports.load()
         data = {key: value for key, value in given.get("data", {}).items() if key in ("root", "read") and value}
         values = {**values, **given, "data": values["data"] | data}
@@ -128,7 +132,7 @@ def _evaluate_predictions(
 
     With no `threshold`, it is chosen on val if the file has predictions there, and is otherwise a fixed default.
     """
-    settings = Settings.of(override(load_config(config) if config else _NO_MODEL, overrides))
+    settings = Settings.of(load_config(config, overrides) if config else override(_NO_MODEL, overrides))
     if settings.data.root is None:
         raise CrayfishError(f"{path} holds predictions; give the labels to score them against with --data")
     if threshold is not None and not 0 <= threshold <= 1:

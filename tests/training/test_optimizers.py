@@ -47,6 +47,22 @@ def test_rate_factors_go_by_the_longest_name():
         build_optimizer(model, dict(type="SGD", lr=1.0), {"b": 0.1})
 
 
+@pytest.mark.parametrize("name", ["Adam", "Adagrad", "Adafactor", "NAdam", "RAdam", "RMSprop", "Adadelta", "Rprop"])
+def test_any_of_torchs_optimisers_steps_as_it_does_alone(name):
+    model = nn.Linear(3, 2)
+    twin = copy.deepcopy(model)
+    referee = getattr(torch.optim, name)(twin.parameters(), lr=0.01)
+    for network, optimizer in ((model, build_optimizer(model, dict(type=name, lr=0.01), {})), (twin, referee)):
+        network(torch.ones(3)).sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
+def test_an_optimiser_that_cannot_train_a_detector_is_refused():
+    with pytest.raises(CrayfishError, match="LBFGS cannot train"):
+        build_optimizer(nn.Linear(1, 1), dict(type="LBFGS"), {})
+
+
 def test_rate_rises_holds_and_falls():
     schedule = ScheduleSettings(epochs=1, warmup_share=0.1, decay_share=0.5, final_lr=0.2)
     rates = [lr_multiplier(step, 100, schedule) for step in (0, 4, 9, 50, 75, 100)]

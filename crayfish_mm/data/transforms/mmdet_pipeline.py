@@ -51,12 +51,10 @@ class MMDetPipeline:
 
     def __call__(self, scene: Scene) -> None:
         picture = Picture.of(scene, first := scene.layers[0])
-        to_input = np.ones(2)
-        if self.test_resize:
-            to_input = first.plan.scale / resize_factors(picture.size, **self.test_resize)
+        to_input = first.plan.scale / resize_factors(picture.size, **self.test_resize) if self.test_resize else None
         is_last = self.last_from < 1 and scene.epoch >= max(round(self.last_from * scene.epochs), self.last_from > 0)
         _run(self.last_steps if is_last else self.steps, picture)
-        picture.zoom(to_input if self.test_resize else scene.size / picture.size.max())
+        picture.zoom(scene.size / picture.size.max() if to_input is None else to_input)
         scene.layers = picture.layers
         scene.frame = max(round(picture.size[0]), 1), max(round(picture.size[1]), 1)
 

@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from crayfish_mm.data.transforms.scene import Layer, Matrix, Scene, shift, turn
 
-Size = Sequence[float]
+Size = tuple[float, float]
 """Width and height."""
+Range = tuple[float, float]
+"""The lowest and the highest value."""
 
 _TRIES = 50
 
@@ -47,7 +49,7 @@ class Picture:
 
     def boxes(self, layer: Layer | None = None) -> NDArray[np.float64]:
         """x1, y1, x2, y2 of the objects of one layer or of all, cut off at the picture's edges."""
-        found = [np.zeros((0, 4))]
+        found: list[NDArray[np.float64]] = [np.zeros((0, 4))]
         for each in [layer] if layer else self.layers:
             linear, offset = each.label_map(each.matrix)
             boxes = np.array([instance.box for instance in each.instances]).reshape(-1, 4)
@@ -66,18 +68,18 @@ def resize(picture: Picture, scale: Any = None, scale_factor: Any = None, keep_r
     picture.zoom(resize_factors(picture.size, scale, keep_ratio) if scale else scale_factor)
 
 
-def random_resize(picture: Picture, scale: Any, ratio_range: Size | None = None, keep_ratio: bool = False) -> None:
+def random_resize(picture: Picture, scale: Any, ratio_range: Range = (1, 1), keep_ratio: bool = False) -> None:
     """`scale` is two sizes to draw between, or one size to multiply by a number from `ratio_range`."""
     rng, scale = picture.scene.rng, np.array(scale)
-    drawn = rng.uniform(scale.min(0), scale.max(0)) if scale.ndim == 2 else scale * rng.uniform(*ratio_range or ())
+    drawn = rng.uniform(scale.min(0), scale.max(0)) if scale.ndim == 2 else scale * rng.uniform(*ratio_range)
     resize(picture, drawn.tolist(), keep_ratio=keep_ratio)
 
 
 def random_choice_resize(picture: Picture, scales: Sequence[Any], keep_ratio: bool = False) -> None:
-    resize(picture, scales[picture.scene.rng.integers(len(scales))], keep_ratio=keep_ratio)
+    resize(picture, scales[int(picture.scene.rng.integers(len(scales)))], keep_ratio=keep_ratio)
 
 
-def batch_random_resize(picture: Picture, random_size_range: Size, size_divisor: int = 32, interval: int = 10) -> None:
+def batch_random_resize(picture: Picture, random_size_range: Range, size_divisor: int = 32, interval: int = 10) -> None:
     """MMDetection draws one size for `interval` batches. Here each image draws its own."""
     low, high = (round(side / size_divisor) for side in random_size_range)
     resize(picture, size_divisor * int(picture.scene.rng.integers(low, high + 1)), keep_ratio=True)
@@ -136,7 +138,7 @@ def _overlaps(boxes: NDArray[np.float64], corner: Any, size: Any) -> NDArray[np.
     return (np.minimum(boxes[:, 2:], corner + size) - np.maximum(boxes[:, :2], corner)).clip(0).prod(1)
 
 
-def expand(picture: Picture, ratio_range: Size = (1, 4), prob: float = 0.5) -> None:
+def expand(picture: Picture, ratio_range: Range = (1, 4), prob: float = 0.5) -> None:
     rng = picture.scene.rng
     if rng.random() < prob:
         size = picture.size * rng.uniform(*ratio_range)
@@ -152,7 +154,7 @@ def random_affine(
     picture: Picture,
     max_rotate_degree: float = 10.0,
     max_translate_ratio: float = 0.1,
-    scaling_ratio_range: Size = (0.5, 1.5),
+    scaling_ratio_range: Range = (0.5, 1.5),
     max_shear_degree: float = 2.0,
     border: Size = (0, 0),
 ) -> None:
@@ -166,7 +168,7 @@ def random_affine(
 
 
 def mosaic(
-    picture: Picture, img_scale: Size = (640, 640), center_ratio_range: Size = (0.5, 1.5), prob: float = 1.0
+    picture: Picture, img_scale: Size = (640, 640), center_ratio_range: Range = (0.5, 1.5), prob: float = 1.0
 ) -> None:
     rng, scale = picture.scene.rng, np.array(img_scale, np.float64)
     if rng.random() >= prob:
@@ -182,7 +184,7 @@ def mosaic(
 def mix_up(
     picture: Picture,
     img_scale: Size = (640, 640),
-    ratio_range: Size = (0.5, 1.5),
+    ratio_range: Range = (0.5, 1.5),
     flip_ratio: float = 0.5,
     prob: float = 1.0,
 ) -> None:
@@ -205,7 +207,7 @@ def mix_up(
 def filter_annotations(picture: Picture, min_gt_bbox_wh: Size = (1, 1)) -> None:
     for layer in picture.layers:
         boxes = picture.boxes(layer)
-        large = (boxes[:, 2:] - boxes[:, :2] > min_gt_bbox_wh).all(1)
+        large: Any = (boxes[:, 2:] - boxes[:, :2] > min_gt_bbox_wh).all(1)
         layer.instances = [instance for instance, kept in zip(layer.instances, large, strict=True) if kept]
 
 

@@ -15,10 +15,12 @@ from torch import Tensor, nn
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.postprocess import Outputs
 from crayfish_mm.detection.resize import GREY, STRIDE, Resize
+from crayfish_mm.models.backbones.mmdet import MMDetBackbone
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.models.detectors.mmdet_fit import check_fit
 from crayfish_mm.models.mmdet_masks import cropped, pasted
 from crayfish_mm.models.mmdet_parts import build_initialised, is_ours, prefixed, type_name, zero_of
+from crayfish_mm.models.necks.mmdet import MMDetNeck
 from crayfish_mm.models.trial import without_side_effects
 from crayfish_mm.registry import MODELS, Spec, build
 
@@ -31,8 +33,9 @@ class MMDetector(Detector):
     of the detector. It runs in float32, because it does its box arithmetic in the dtype of its maps.
 
     Args:
-        spec: Three keys are ours: `resize`; `neck_strides`, the backbone's maps that the neck reads (default: all);
-            and `scale`, the size of a backbone or neck of the YOLO family.
+        spec: Four keys are ours: `resize`; `neck_strides`, the backbone's maps that the neck reads (default: all);
+            `size_divisor`, to a multiple of which the input is padded; and `scale`, the size of a backbone or
+            neck of the YOLO family.
     """
 
     graphable = False
@@ -48,7 +51,7 @@ class MMDetector(Detector):
         self.resize = parts.pop("resize", self.resize)
         if self.resize not in get_args(Resize):
             raise CrayfishError(f"model.resize must be one of {get_args(Resize)}, not {self.resize!r}")
-        self.takes_bgr = False
+        self.takes_bgr, self.size_divisor = False, math.lcm(STRIDE, parts.pop("size_divisor", 1))
         if preprocessor := parts.pop("data_preprocessor", None):
             self._normalise_as(preprocessor)
 
@@ -109,8 +112,11 @@ class MMDetector(Detector):
     ) -> dict[str, Tensor]:
         """Each kind of loss is summed over the levels, layers and stages that have it."""
         device, theirs = raw[0].device, [self._sample(input_shape) for _ in samples]
-        for sample, ours in zip(theirs, (each.gt_instances for each in samples), strict=True):
-            masks = {"masks": pasted(ours, sample.img_shape)} if self.has_masks else {}
+        for sample, given in zip(theirs, samples, strict=True):
+            if tuple(shape := given.get("img_shape", input_shape)) != tuple(input_shape):
+                sample.set_metainfo({"img_shape": tuple(shape)})  # The rest is padding, which a DETR masks out.
+            ours = given.gt_instances
+            masks = {"masks": pasted(ours, sample.pad_shape)} if self.has_masks else {}
             sample.gt_instances = InstanceData(bboxes=ours.bboxes.to(device), labels=ours.labels.to(device), **masks)
         losses: dict[str, Any] = {}
         with torch.autocast(device.type, enabled=False):
@@ -142,12 +148,22 @@ class MMDetector(Detector):
         return {"boxes": found.bboxes.cpu().numpy(), "scores": scores.cpu().numpy(), **masks}
 
     def _padded(self, input_shape: Sequence[int]) -> tuple[int, ...]:
-        return tuple(max(side, self.min_side) for side in input_shape)
+        return tuple(-(-max(side, self.min_side) // self.size_divisor) * self.size_divisor for side in input_shape)
 
     def _sample(self, input_shape: Sequence[int]) -> DetDataSample:
         """As if the input were the original: `postprocess` takes it from there."""
         shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), self._padded(input_shape))
         return DetDataSample(metainfo={"scale_factor": (1.0, 1.0), **shapes})
+
+    def as_mmdet(self) -> nn.Module:
+        """The same layers under the names that MMDetection gives them, in its checkpoints and in `paramwise_cfg`."""
+        necks = self.neck.body if isinstance(self.neck, MMDetNeck) else [self.neck]
+        model = copy.copy(self.heads)
+        model._modules = self.heads._modules | {
+            "backbone": self.backbone.body if isinstance(self.backbone, MMDetBackbone) else self.backbone,
+            "neck": necks[0] if len(necks) == 1 else necks,
+        }
+        return model
 
     def autocast_parts(self) -> list[nn.Module]:
         return [self.backbone, self.neck]
