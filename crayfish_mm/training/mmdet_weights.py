@@ -25,11 +25,6 @@ class MMDetWeights:
     tensors: Mapping[str, Tensor]
     card: None = None
 
-    @classmethod
-    def read(cls, source: str) -> "MMDetWeights":
-        path = local_file(source, "give the file's path as load_from (--load-from)")
-        return cls(path, read_tensors(path))
-
     def load_into(self, detector: Detector, classes: list[str]) -> str:
         """As in MMDetection, a layer whose shape depends on the number of classes starts fresh if that differs."""
         if not isinstance(detector, MMDetector):

@@ -1,15 +1,17 @@
 """The weights that `load_from` names, which a run starts from."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Protocol
 
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.checkpoints import Checkpoint
-from crayfish_mm.training.downloads import is_address
+from crayfish_mm.training.downloads import local_file
+from crayfish_mm.training.foreign_tensors import read_tensors
 from crayfish_mm.training.mmdet_weights import MMDetWeights
 from crayfish_mm.training.provenance import with_looks
+from crayfish_mm.training.yolo11_weights import YOLO11Weights
 
 
 class StartingWeights(Protocol):
@@ -25,8 +27,13 @@ def read_starting_weights(load_from: str | None) -> StartingWeights | None:
     """Pick the reader for this kind of file."""
     if not load_from:
         return None
-    path = Path(load_from)
-    if is_address(load_from) or path.suffix == ".pth":
-        return MMDetWeights.read(load_from)
-    checkpoint = Checkpoint.read(path)
+    path = local_file(load_from, "give the file's path as load_from (--load-from)")
+    if path.suffix.lower() == ".safetensors":
+        return YOLO11Weights.read(path)
+    try:
+        checkpoint = Checkpoint.read(path)
+    except CrayfishError:
+        if path.suffix.lower() != ".pth":
+            raise
+        return MMDetWeights(path, read_tensors(path))
     return replace(checkpoint, card=with_looks(checkpoint.card))  # So that its images are recognised by content.

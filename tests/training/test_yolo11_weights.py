@@ -11,10 +11,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from crayfish_mm.cli import main
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
 from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.yolo11_weights import YOLO11Weights
+from tests.toys import as_options, quick, write_toys
 from tools.benchmarks.yolo11_parity import FIXTURE_SHAPE, estimate_statistics, random_images, random_weights, sample
 
 PEER = json.loads(Path(__file__).with_name("yolo11n_seg_peer.json").read_text())
@@ -117,3 +120,12 @@ def test_a_missing_or_damaged_file(tmp_path):
     (tmp_path / "yolo.safetensors").write_text("hello")
     with pytest.raises(CrayfishError, match="not a safetensors file"):
         YOLO11Weights.read(tmp_path / "yolo.safetensors")
+
+
+def test_from_the_command_line(tmp_path, capsys):
+    save_file(WEIGHTS, path := tmp_path / "yolo11n-seg.safetensors")
+    options = quick(write_toys(tmp_path / "toys", 8), tmp_path / "run", epochs=1) | {"optimizer.lr": 1e-6}
+    assert main(["train", SEG, "--load-from", str(path), *as_options(options)]) == 0
+    assert "so the class layers start anew" in capsys.readouterr().out
+    trained = Checkpoint.read(tmp_path / "run" / "best.ckpt").weights["neck.down3.conv.weight"]
+    torch.testing.assert_close(trained, WEIGHTS["model.17.conv.weight"], rtol=0, atol=1e-4)
