@@ -26,7 +26,7 @@ _USUAL_NAMES = (
 )
 _SAME_SPOT = 0.5  # Two gonad boxes are one gonad when this share of the smaller lies in the other.
 _CONTAINED = 0.7  # The share of a gonad's box that must lie in its animal's.
-_NOISE = 0.2  # Below this share of `SexRule.gonad_score`, a box is not even reported as weak evidence.
+_NOISE = 0.2  # Below this share of the evidence that decides, a box is not even reported as weak evidence.
 _Z_95 = 1.959964
 
 
@@ -36,11 +36,13 @@ class SexRule:
 
     Attributes:
         animal_score: The lowest score that counts as an animal.
-        gonad_score: The lowest score that can decide a sex.
+        gonad_score: The least evidence that can decide a sex. Training raises it to suit the model.
         conflict: Evidence conflicts when the other sex scores at least this share of the leading one.
         duplicate_iou: An animal's box that overlaps a better one by more than this is the same animal.
         max_offset: How far a gonad may be from the middle of its animal's box, where 1 reaches the box's sides.
         owner_margin: How much worse every other way of sharing out the gonads must fit, in squared offsets.
+        add_scores: Whether the evidence for a sex is the sum of its two best scores on one spot, instead of the best.
+            A DETR learns to give each object one box, so when two of its queries find a gonad they share its score.
     """
 
     animal: str = "cray"
@@ -52,6 +54,7 @@ class SexRule:
     duplicate_iou: float = 0.6
     max_offset: float = 0.85
     owner_margin: float = 0.2
+    add_scores: bool = False
 
     def __post_init__(self) -> None:
         if len({self.animal, self.female, self.male}) < 3:
@@ -63,7 +66,12 @@ class SexRule:
     @property
     def lowest_score(self) -> float:
         """Detections below this cannot change any answer."""
-        return min(self.animal_score, _NOISE * self.gonad_score)
+        return min(self.animal_score, self.gonad_noise)
+
+    @property
+    def gonad_noise(self) -> float:
+        """Gonad boxes up to this score are passed over. Raising `gonad_score` leaves it, and so the evidence, alone."""
+        return _NOISE * min(self.gonad_score, SexRule.gonad_score)
 
     @classmethod
     def for_card(cls, card: ModelCard) -> "SexRule | None":
@@ -72,7 +80,7 @@ class SexRule:
 
     @classmethod
     def for_model(cls, classes: Sequence[str], threshold: float, settings: Mapping[str, Any]) -> "SexRule | None":
-        """The rule for a model, or None if it does not sex animals. `settings` is the config's `sexing`.
+        """The rule for a model, or None if it does not sex animals. `settings` is `ModelCard.sexing`.
 
         The model's `threshold` can only lower the bar for animals. It has no say about gonads: a poor model's is low,
         which would turn weak evidence into answers, and a good model's is needlessly high.
@@ -124,8 +132,8 @@ def sex_animals(boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str], rule
     bodies = bodies[_distinct_boxes(boxes[bodies], rule.duplicate_iou)]
     if not bodies.size:
         return []
-    gonads = np.isin(names, [rule.female, rule.male]) & (scores > _NOISE * rule.gonad_score)
-    sites, evidence = _sites(boxes[gonads], scores[gonads], names[gonads] == rule.male)
+    gonads = np.isin(names, [rule.female, rule.male]) & (scores > rule.gonad_noise)
+    sites, evidence = _sites(boxes[gonads], scores[gonads], names[gonads] == rule.male, rule.add_scores)
     owners, ambiguous = _share_out(_fit(boxes[bodies], sites, rule), evidence, rule)
 
     animals = []
@@ -191,14 +199,18 @@ def _judged(animal: Animal, rule: SexRule) -> Animal:
     return replace(animal, sex="female" if animal.female > animal.male else "male", confidence=stronger * (1 - weaker))
 
 
-def _sites(boxes: Floats, scores: Floats, is_male: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """Merge gonad boxes, given best first, into spots: each spot's best box, and its best (female, male) scores."""
+def _sites(boxes: Floats, scores: Floats, is_male: NDArray[np.bool_], add_scores: bool) -> tuple[Floats, Floats]:
+    """Merge gonad boxes, given best first, into spots: each spot's best box, and its (female, male) evidence."""
     areas = box_areas(boxes)
     leaders = _leaders(box_intersections(boxes, boxes) >= _SAME_SPOT * np.minimum(areas[:, None], areas))
     best, site = np.unique(leaders, return_inverse=True)
-    evidence = np.zeros((len(best), 2))
-    np.maximum.at(evidence, (site, is_male.astype(int)), scores)
-    return boxes[best], evidence
+    evidence, added = np.zeros((len(best), 2)), Counter[tuple[int, int]]()
+    for cell, score in zip(zip(site.tolist(), is_male.astype(int).tolist(), strict=True), scores, strict=True):
+        # Never more than two, or the many faint boxes of a poorly trained model would add up to an answer.
+        if added[cell] < (2 if add_scores else 1):
+            evidence[cell] += score
+            added[cell] += 1
+    return boxes[best], evidence.clip(max=1)
 
 
 def _leaders(same: NDArray[np.bool_]) -> NDArray[np.intp]:

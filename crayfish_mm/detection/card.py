@@ -79,8 +79,8 @@ class ModelCard:
     @property
     def sexing(self) -> dict[str, Any]:
         """The settings of its `SexRule`: the config's, over the threshold that was chosen on the validation images."""
-        chosen = {} if self.sex_threshold is None else {"gonad_score": self.sex_threshold}
-        return chosen | self.config.get("sexing", {})
+        chosen = {"gonad_score": self.sex_threshold, "add_scores": self.nms_iou is None}
+        return ({} if self.sex_threshold is None else chosen) | self.config.get("sexing", {})
 
     def to_dict(self) -> dict[str, Any]:
         """As it is stored: safe to share."""

@@ -35,11 +35,9 @@ def score_sexing(images: Iterable[tuple[Truth, Prediction]], rule: SexRule) -> d
     """
     confusion = {true: dict.fromkeys((*_SEXES, "undetermined", "missed"), 0) for true in (*_SEXES, "unknown")}
     spurious = 0
-    for (boxes, labels), prediction in images:
-        # Every labelled box is an animal of its own, however close to another it lies.
-        truths = sex_animals(boxes, np.ones(len(labels)), labels, replace(rule, duplicate_iou=1.0))
-        predicted = sex_animals(*prediction, rule)
-        found = _match(truths, predicted)
+    for truth, prediction in images:
+        truths, predicted = true_animals(truth, rule), sex_animals(*prediction, rule)
+        found = match_animals(truths, predicted)
         spurious += len(predicted) - len(found)
         for index, true in enumerate(truths):
             row = confusion[true.sex if true.sex in _SEXES else "unknown"]
@@ -55,7 +53,13 @@ def score_sexing(images: Iterable[tuple[Truth, Prediction]], rule: SexRule) -> d
     }
 
 
-def _match(truths: Sequence[Animal], predicted: Sequence[Animal]) -> dict[int, Animal]:
+def true_animals(truth: Truth, rule: SexRule) -> list[Animal]:
+    """The labelled animals, each with the sex of its labelled gonad. Boxes that overlap stay separate animals."""
+    boxes, labels = truth
+    return sex_animals(boxes, np.ones(len(labels)), labels, replace(rule, duplicate_iou=1.0))
+
+
+def match_animals(truths: Sequence[Animal], predicted: Sequence[Animal]) -> dict[int, Animal]:
     """Predictions by the index of their true animal. Boxes alone decide, whatever the sexes."""
     if not truths or not predicted:
         return {}

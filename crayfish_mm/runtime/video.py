@@ -122,7 +122,8 @@ class VideoWriter:
 
     def write(self, pixels: Pixels, time: float) -> None:
         if self._last < 0:
-            self._stream.height, self._stream.width = (side + side % 2 for side in pixels.shape[:2])
+            codec = self._stream.codec_context
+            codec.height, codec.width = (side + side % 2 for side in pixels.shape[:2])
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
         frame.pts = self._last = max(round(time / _TICK), self._last + 1)
         frame.time_base = _TICK

@@ -22,6 +22,7 @@ from crayfish_mm.data.split import apply_split, split_dataset
 from crayfish_mm.evaluation.evaluator import learnt_nothing
 from crayfish_mm.evaluation.figures import plot_history
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.inference.sex_threshold import choose_sex_threshold
 from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
 from crayfish_mm.training.fit import fit
 from crayfish_mm.training.hardware import device_name
@@ -117,9 +118,10 @@ def _train(config: Mapping[str, Any], name: str, resume: bool, callbacks: Sequen
             return Run(work_dir)
         checkpoint, val = Checkpoint.read(work_dir / "best.ckpt"), dataset.subset("val")
         predictor = Predictor(checkpoint, device=settings.accelerator, precision=settings.precision)
+        predictor.card = replace(checkpoint.card, sex_threshold=choose_sex_threshold(predictor, val))
         scores = score(predictor, val, settings.max_det, threshold=None)
         predictor.conf = scores.metrics["threshold"]
-        predictor.card = replace(checkpoint.card, threshold=predictor.conf)
+        predictor.card = replace(predictor.card, threshold=predictor.conf)
         write_or_defer(checkpoint.path, lambda target: replace(checkpoint, path=target, card=predictor.card).write())
         wait_until_current(checkpoint.path)
         scores.metrics.update(

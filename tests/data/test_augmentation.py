@@ -148,5 +148,5 @@ def test_a_hidden_gonad_leaves_neither_pixels_nor_label(tmp_path, seed):
         assert int(shown.max()) == pytest.approx(brightest, abs=8)
     glaring = [dict(type="HideGonads", prob=1, glare=1)]
     shown, _ = AugmentedImages(plain, ["cray", "female", "male"], glaring, masks=False, seed=seed, epochs=1)[0, 0, 0]
-    assert shown[28:36, 28:36].max() > 120
-    assert shown[:16].max() == 60
+    assert shown[18:46, 18:46].max() > 100  # The glare is on the place or beside it.
+    assert shown[:6].max() == 60

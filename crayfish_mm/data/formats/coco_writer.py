@@ -35,7 +35,7 @@ class CocoDocument:
     def to_dict(self) -> dict[str, Any]:
         categories = [{"id": number, "name": name} for name, number in self._category_ids.items()]
         entries = {"images": self.images, "annotations": self._annotations, "categories": categories}
-        return {"info": {}, "licenses": [], **entries}
+        return {"info": {}, **entries, "licenses": []}
 
 
 def annotation(box: Sequence[float], area: float | None = None, crowd: bool = False, **more: Any) -> dict[str, Any]:

@@ -67,6 +67,11 @@ def deal(
                 held[parts[index]].subtract(traits[index])
                 held[part].update(traits[index])
                 parts[index] = part
+    if present and 0 in parts and len(set(parts)) == len(parts):
+        # With one group for each part, no line can be cut by the shares, but train can at least have the most images.
+        largest, trained = max(range(len(groups)), key=lambda i: (groups[i].images, parts[i] == 0)), parts.index(0)
+        if groups[trained].traits <= groups[largest].traits:
+            parts[trained], parts[largest] = parts[largest], 0
     return parts
 
 

@@ -14,6 +14,7 @@ from crayfish_mm.registry import TRANSFORMS
 Corners = NDArray[np.float64]
 """(2, 2): a box's top left and bottom right x and y, in pixels of the picture that is painted on."""
 
+_PATCHES_TRIED = 4
 _REACH = 2.5  # Nothing is painted further than this many times a gonad's size from its box.
 
 
@@ -53,6 +54,8 @@ class HideGonads:
             nearby, corners = pixels[window], corners - (window[1].start, window[0].start)
             if gonad in hidden:
                 nearby[:] = _covered(nearby, corners, rng)
+            if rng.random() < self.glare / 2:
+                nearby[:] = _with_lit_ridges(nearby, corners, rng)
             if rng.random() < self.glare:
                 if gonad in hidden and rng.random() < 0.75:
                     nearby[:] = _with_glare(nearby, corners, rng.uniform(0, 0.3), rng)
@@ -75,19 +78,44 @@ def _size(corners: Corners) -> float:
 
 
 def _covered(pixels: Pixels, corners: Corners, rng: np.random.Generator) -> Pixels:
-    """Fill the box from its surroundings, with a soft edge: by smearing them inwards, or by moving a patch of them."""
+    """Fill the box from its surroundings, with a soft edge: by smearing them inwards, or with a patch of them."""
     mask = np.zeros(pixels.shape[:2], np.uint8)
     mask[_window(corners, 0)] = 255
     smeared = cv2.inpaint(pixels, mask, 2, cv2.INPAINT_TELEA)
-    if rng.random() < 0.6:
+    if rng.random() < 0.4:
         # Smearing leaves a star of streaks, which a model would learn to take for the sign that there is no gonad.
         filling = cv2.GaussianBlur(smeared, (0, 0), rng.uniform(0.05, 0.25) * _size(corners))
     else:
-        direction = rng.normal(size=2)
-        x, y = (direction / np.abs(direction).max() * (corners[1] - corners[0])).round().astype(int)
-        filling = np.roll(smeared, (y, x), (0, 1))
+        # Of several patches, the one that is most like the box's rim in colour is probably shell, not background.
+        patches = (_moved(smeared, corners, rng) for _ in range(_PATCHES_TRIED))
+        rim = np.array(cv2.mean(smeared, mask))
+        filling = min(patches, key=lambda patch: float(np.abs(cv2.mean(patch, mask) - rim).sum()))
     weight = cv2.GaussianBlur(mask, (5, 5), 0).astype(np.float32) / 255
     return np.asarray(cv2.blendLinear(filling, smeared, weight, 1 - weight))
+
+
+def _moved(pixels: Pixels, corners: Corners, rng: np.random.Generator) -> Pixels:
+    """The picture, shifted and turned at random so that a place beside the box comes to lie in it."""
+    direction = rng.normal(size=2)
+    shift = direction / np.abs(direction).max() * (corners[1] - corners[0]) * rng.uniform(0.8, 1.8)
+    to_source = cv2.getRotationMatrix2D(corners.mean(axis=0).tolist(), rng.uniform(0, 360), 1)
+    to_source[:, 2] += shift
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return np.asarray(cv2.warpAffine(pixels, to_source, pixels.shape[1::-1], None, flags, cv2.BORDER_REFLECT))
+
+
+def _with_lit_ridges(pixels: Pixels, corners: Corners, rng: np.random.Generator) -> Pixels:
+    """Glare along the shell's own ridges around the box: whatever is lighter than its surroundings turns white."""
+    size, grey = _size(corners), pixels.mean(axis=2, dtype=np.float32)
+    ridges = (grey - cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.15, 0.4) * size)).clip(min=0)
+    light = rng.uniform(1, 4) * ridges * np.exp(-((np.abs(_offsets(pixels, corners)) / rng.uniform(1, 2)) ** 4))
+    return (pixels + light[..., None]).clip(max=255).astype(np.uint8)
+
+
+def _offsets(pixels: Pixels, corners: Corners) -> NDArray[np.complexfloating]:
+    """Each pixel's place as x + yj from the box's middle, in sizes of the box."""
+    rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
+    return (columns + 1j * rows + (0.5 + 0.5j) - complex(*corners.mean(axis=0))) / _size(corners)
 
 
 def _with_glare(pixels: Pixels, corners: Corners, distance: float, rng: np.random.Generator) -> Pixels:
@@ -96,10 +124,8 @@ def _with_glare(pixels: Pixels, corners: Corners, distance: float, rng: np.rando
     It is a ragged oval with a soft or a sharp edge. As on a wet shell, it both brightens the shell's own pattern and
     adds white, and each colour stops at full brightness.
     """
-    size = _size(corners)
-    middle = complex(*corners.mean(axis=0)) + distance * size * np.exp(2j * np.pi * rng.random())
-    rows, columns = np.ogrid[: pixels.shape[0], : pixels.shape[1]]
-    turned = (columns + 1j * rows + (0.5 + 0.5j) - middle) * np.exp(1j * rng.uniform(0, np.pi)) / size
+    middle = distance * np.exp(2j * np.pi * rng.random())
+    turned = (_offsets(pixels, corners) - middle) * np.exp(1j * rng.uniform(0, np.pi))
     long, short = rng.uniform(0.25, 0.65), rng.uniform(0.2, 0.45)
     ragged = cv2.resize(rng.normal(0, rng.uniform(0, 0.25), (24, 24)), pixels.shape[1::-1], None, 0, 0, cv2.INTER_CUBIC)
     radius = np.hypot(turned.real / long, turned.imag / short) * np.exp(ragged)

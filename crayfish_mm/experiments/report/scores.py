@@ -78,7 +78,7 @@ class DataFinder:
 
 def evaluator_for(run: Run, records: Sequence[Record]) -> Evaluator:
     assert run.card and run.settings
-    return Evaluator(records, run.card.classes, "segm" in run.kinds, run.settings.max_det, run.settings.sexing)
+    return Evaluator(records, run.card.classes, "segm" in run.kinds, run.settings.max_det, run.card.sexing)
 
 
 def score_run(run: Run, records: Sequence[Record], split: str, device: str, precision: str) -> None:
