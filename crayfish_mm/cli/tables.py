@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-_COLUMNS = {"precision": "P", "recall": "R", "f1": "F1", "mAP_50": "mAP50", "mAP": "mAP50-95"}
+_COLUMNS = {"precision": "P", "recall": "R", "f1": "F1", "mAP_50": "mAP50", "mAP_75": "mAP75", "mAP": "mAP50-95"}
+_SIZES = {"s": "small", "m": "medium", "l": "large"}
 
 
 def print_scores(metrics: Mapping[str, Any]) -> None:
@@ -18,13 +19,18 @@ def print_scores(metrics: Mapping[str, Any]) -> None:
         if f"{kind}_mAP" in metrics:
             print(f"\n{title:{width}}  instances" + "".join(f"{heading:>10}" for heading in _COLUMNS.values()))
             for name, row in rows:
-                values = (row[f"{kind}_{key}"] for key in _COLUMNS)
-                cells = "".join(f"{'-':>10}" if value is None else f"{value:10.3f}" for value in values)
+                cells = "".join(f"{_figure(row[f'{kind}_{key}']):>10}" for key in _COLUMNS)
                 print(f"{name}{' ' * (width - cell_len(name))}  {row['instances']:9}{cells}")
+            sizes = ", ".join(f"{word} {_figure(metrics[f'{kind}_mAP_{size}'])}" for size, word in _SIZES.items())
+            print(f"mAP50-95 by size: {sizes}. Average recall: {_figure(metrics[f'{kind}_AR'])}")
     if "sex_confusion" in metrics:
         _print_sexing(metrics)
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}")
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
 
 
 def _print_sexing(metrics: Mapping[str, Any]) -> None:

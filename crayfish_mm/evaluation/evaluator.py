@@ -14,7 +14,7 @@ from crayfish_mm.data.records import Record
 from crayfish_mm.detection.decoders import DecoderKind
 from crayfish_mm.detection.postprocess import Outputs, postprocess
 from crayfish_mm.detection.resize import ResizePlan
-from crayfish_mm.evaluation.average_precision import precision_curves
+from crayfish_mm.evaluation.average_precision import class_curves
 from crayfish_mm.evaluation.matching import Matches
 from crayfish_mm.evaluation.objects import Kind, Objects
 from crayfish_mm.evaluation.sexing import Prediction, Truth, score_sexing
@@ -76,7 +76,7 @@ class Evaluator:
     def score(self, found: Sequence[Objects], threshold: float | None = None) -> Scores:
         """Score a prediction for each record. With no `threshold`, choose the one with the best F1: on val only."""
         found = self.counted(found)
-        precision = precision_curves(found, self.truths, self.kinds, self.max_det)
+        curves = class_curves(found, self.truths, self.kinds, self.max_det)
         matches = {kind: Matches(found, self.truths, kind, len(self.classes)) for kind in self.kinds}
         finest = matches[self.kinds[-1]]
         if threshold is None:
@@ -86,17 +86,17 @@ class Evaluator:
         per_class: dict[str, dict[str, Any]] = {
             name: {"instances": int(count)} for name, count in zip(self.classes, finest.instances, strict=True)
         }
-        for kind, curves in precision.items():
+        for kind, by_class in curves.items():
             rates = matches[kind].rates(threshold)
-            columns = {
-                "mAP": {label: curve.mean() for label, curve in curves.items()},
-                "mAP_50": {label: curve[0].mean() for label, curve in curves.items()},
-                **{name: {label: values[label] for label in curves} for name, values in rates.items()},
+            rows = {
+                label: each.averages() | {name: float(values[label]) for name, values in rates.items()}
+                for label, each in by_class.items()
             }
-            for name, values in columns.items():
-                metrics[f"{kind}_{name}"] = float(np.mean(list(values.values())))
+            for name in next(iter(rows.values())):
+                known = [value for row in rows.values() if (value := row[name]) is not None]
+                metrics[f"{kind}_{name}"] = float(np.mean(known)) if known else None
                 for label, class_name in enumerate(self.classes):
-                    per_class[class_name][f"{kind}_{name}"] = float(values[label]) if label in values else None
+                    per_class[class_name][f"{kind}_{name}"] = rows[label][name] if label in rows else None
         if rule := SexRule.for_model(self.classes, threshold, self.sexing):
             metrics |= score_sexing(self.animals(found), rule)
         ignores = any(instance.label is None for record in self.records for instance in record.instances)
@@ -109,7 +109,7 @@ class Evaluator:
             "per_class": per_class,
             "confusion": finest.confusion(threshold).tolist(),
         }
-        at_50 = {kind: {self.classes[i]: curve[0] for i, curve in precision[kind].items()} for kind in self.kinds}
+        at_50 = {kind: {self.classes[i]: each.at_50 for i, each in curves[kind].items()} for kind in self.kinds}
         return Scores(metrics, at_50)
 
     def animals(self, found: Sequence[Objects]) -> list[tuple[Truth, Prediction]]:

@@ -1,6 +1,7 @@
 """A run's figures, and the means of drawing any figure."""
 
 import textwrap
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,11 +104,13 @@ def _mark(meaning: str, box: Sequence[float]) -> Rectangle:
 
 def plot_history(path: Path, history: Sequence[Mapping[str, float]]) -> None:
     with _figure(path, 2) as panels:
-        for axes, title, word in zip(panels, ("Training loss", "Validation AP"), ("loss", "mAP"), strict=True):
-            for name in (name for name in max(history, key=len) if word in name):
+        for axes, title, pattern in zip(
+            panels, ("Training loss", "Validation AP"), ("loss", "mAP(_50)?$"), strict=True
+        ):
+            for name in (name for name in max(history, key=len) if re.search(pattern, name)):
                 rows = [row for row in history if name in row]
                 axes.plot([row["epoch"] for row in rows], [row[name] for row in rows], ".-", markersize=3, label=name)
-            axes.set(title=title, xlabel="Epoch", ylim=(0, 1 if word == "mAP" else None))
+            axes.set(title=title, xlabel="Epoch", ylim=(0, None if pattern == "loss" else 1))
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
             axes.grid(alpha=0.3)
             axes.legend()

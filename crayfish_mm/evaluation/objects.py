@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.data.records import Record
+from crayfish_mm.detection.boxes import box_areas
 from crayfish_mm.detection.instances import Instances
 from crayfish_mm.detection.shapes import Rle, pieces_to_rle
 
@@ -17,23 +18,36 @@ Kind = Literal["bbox", "segm"]
 
 @dataclass(frozen=True)
 class Objects:
-    """`boxes` are xyxy in pixels of the original. Predictions come by falling score; labels all score 1."""
+    """`boxes` are xyxy in pixels of the original. Predictions come by falling score; labels all score 1.
+
+    Attributes:
+        areas: For labels, what decides whether each is small, medium or large: its outline's area, or else its box's.
+    """
 
     boxes: NDArray[np.floating]
     class_ids: NDArray[np.int64]
     scores: NDArray[np.floating]
     crowd: NDArray[np.bool_]
     rles: Sequence[Rle | None]
+    areas: NDArray[np.float64] | None = None
 
     @classmethod
     def labelled(cls, record: Record, classes: Sequence[str], masks: bool) -> "Objects":
         instances = [instance for instance in record.instances if instance.label is not None]
+        boxes = np.array([instance.box for instance in instances], np.float64).reshape(-1, 4)
+        rles, areas = [], box_areas(boxes)
+        for index, instance in enumerate(instances):
+            rle = pieces_to_rle(instance.pieces, record.height, record.width) if masks or instance.outlined else None
+            rles.append(rle if masks else None)
+            if instance.outlined:
+                areas[index] = coco_mask.area(rle)
         return cls(
-            np.array([instance.box for instance in instances], np.float64).reshape(-1, 4),
+            boxes,
             np.array([classes.index(instance.label) for instance in instances], np.int64),
             np.ones(len(instances)),
             np.array([instance.crowd for instance in instances], np.bool_),
-            [pieces_to_rle(instance.pieces, record.height, record.width) if masks else None for instance in instances],
+            rles,
+            areas,
         )
 
     @classmethod
@@ -49,7 +63,8 @@ class Objects:
 
     def select(self, keep: NDArray[np.bool_]) -> "Objects":
         rles = [rle for rle, kept in zip(self.rles, keep, strict=True) if kept]
-        return Objects(self.boxes[keep], self.class_ids[keep], self.scores[keep], self.crowd[keep], rles)
+        areas = None if self.areas is None else self.areas[keep]
+        return Objects(self.boxes[keep], self.class_ids[keep], self.scores[keep], self.crowd[keep], rles, areas)
 
     def outside_ignored(self, record: Record) -> "Objects":
         """Without those that have half their box or more in regions ignored for every class, as VisDrone rules."""

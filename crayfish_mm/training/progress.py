@@ -12,6 +12,8 @@ from tqdm import tqdm
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.training.recorder import Recorder
 
+_SHOWN = ("mAP", "mAP_50")
+
 
 class Progress(Callback):
     """Where output goes to a file there is no bar, and the lines carry the time left."""
@@ -38,7 +40,7 @@ class Progress(Callback):
         for row in self.recorder.history[self._reported :]:
             self._reported += 1
             pace = (time.perf_counter() - self._started) / (self._reported - self._first)
-            values = "  ".join(f"{k} {v:.3f}" for k, v in row.items() if k.startswith("loss") or "mAP" in k)
+            values = "  ".join(f"{k} {v:.3f}" for k, v in row.items() if k.startswith("loss") or k.endswith(_SHOWN))
             left = timedelta(seconds=round(pace * (self._epochs - self._reported)))
             tqdm.write(f"epoch {self._reported}/{self._epochs}  {values}  {left} left")
             sys.stdout.flush()

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.common.errors import CrayfishError
@@ -9,9 +10,10 @@ from crayfish_mm.data.geometry import bounds, rectangle
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.detection.shapes import pieces_to_rle
+from crayfish_mm.evaluation.average_precision import RleMeanAveragePrecision
 from crayfish_mm.evaluation.evaluator import Evaluator
 from crayfish_mm.evaluation.objects import Objects
-from tests.referee import coco_scores
+from tests.referee import coco_scorer, coco_scores
 
 CLASSES = ["claw", "never labelled", "leg", "abdomen"]
 WIDTH, HEIGHT = 150, 100
@@ -80,13 +82,74 @@ def test_equals_pycocotools(seed):
     assert Evaluator(records, CLASSES, masks=False).score(found).metrics["bbox_mAP"] == metrics["bbox_mAP"]
 
 
+@pytest.mark.parametrize("largest", [20, 130])
+@pytest.mark.parametrize("seed", range(2))
+def test_all_twelve_figures_equal_pycocotools(seed, largest):
+    rng, side = np.random.default_rng(seed), 400
+    turn = np.linspace(0, 2 * np.pi, 5, endpoint=False)
+    records, found, annotations, results = [], [], [], []
+    for image in range(5):
+        rings = [
+            rng.uniform(150, 250, 2) + np.c_[np.cos(turn), np.sin(turn)] * rng.uniform(0.4, 1, (5, 1)) * reach
+            for reach in rng.uniform(8, largest, 14)
+        ]
+        labels = rng.choice([0, 2], len(rings), p=[0.9, 0.1])
+        records.append(
+            Record("a", Path("a"), side, side, [labelled(CLASSES[n], r) for n, r in zip(labels, rings, strict=True)])
+        )
+        guesses = [ring + rng.normal(0, 0.04 * np.ptp(ring), ring.shape) for ring in rings]
+        rles = [pieces_to_rle([[ring]], side, side) for ring in guesses]
+        boxes, scores = np.array([bounds([[ring]]) for ring in guesses]), np.sort(rng.random(len(rings)))[::-1].copy()
+        found.append(Objects(boxes, labels, scores, np.zeros(len(rings), bool), rles))
+        for label, ring, box, rle, score in zip(labels.tolist(), rings, found[-1].xywh, rles, scores, strict=True):
+            polygon, ids = [ring.ravel().tolist()], dict(image_id=image, category_id=label)
+            area = coco_mask.area(coco_mask.frPyObjects(polygon, side, side))[0]
+            shape = dict(bbox=[*ring.min(0), *np.ptp(ring, axis=0)], segmentation=polygon, area=area, iscrowd=0)
+            annotations.append(dict(id=len(annotations) + 1, **ids, **shape))
+            results.append(
+                {"bbox": dict(bbox=list(box), score=score, **ids), "segm": dict(segmentation=rle, score=score, **ids)}
+            )
+    images = [dict(id=image, width=side, height=side) for image in range(5)]
+    truth = dict(images=images, annotations=annotations, categories=[dict(id=index) for index in range(4)])
+    names = ["mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l", "AR_1", "AR_10", "AR", "AR_s", "AR_m", "AR_l"]
+    for kind, masks in (("bbox", False), ("bbox", True), ("segm", True)):
+        metrics = Evaluator(records, CLASSES, masks).score(found).metrics
+        expected = [
+            None if value < 0 else value for value in coco_scorer(truth, [r[kind] for r in results], kind).stats
+        ]
+        assert (None in expected) == (largest == 20)
+        assert [metrics[f"{kind}_{name}"] for name in names] == pytest.approx(expected, abs=1e-6)
+
+
+def test_torchmetrics_keeps_its_private_state_as_we_write_it():
+    """If this fails after an upgrade of torchmetrics, `RleMeanAveragePrecision.add` must follow its `update`."""
+    image, found = random_scene(np.random.default_rng(0), 4, 2)
+    truth = Objects.labelled(image, CLASSES, masks=True)
+    ours, theirs = (RleMeanAveragePrecision(iou_type=("bbox", "segm"), backend="faster_coco_eval") for _ in range(2))
+    ours.add(found, truth)
+
+    def dense(objects, **more):
+        masks = np.stack([coco_mask.decode(rle) for rle in objects.rles]).astype(bool)
+        values = dict(boxes=objects.boxes, labels=objects.class_ids, masks=masks, **more)
+        return [{name: torch.as_tensor(value) for name, value in values.items()}]
+
+    theirs.update(dense(found, scores=found.scores), dense(truth, iscrowd=truth.crowd.astype(int), area=truth.areas))
+    assert ours.update_count == theirs.update_count == 1
+    for name, (expected,) in theirs.metric_state.items():
+        (written,) = ours.metric_state[name]
+        if name.endswith("mask"):
+            assert written == expected
+        else:
+            torch.testing.assert_close(written, expected, check_dtype=False, atol=1e-4, rtol=0)
+
+
 A, B, C = rectangle(0, 0, 40, 40), rectangle(50, 0, 90, 40), rectangle(100, 50, 140, 90)
 
 
 @pytest.mark.parametrize("masks", [False, True])
 def test_no_predictions_score_zero(masks):
     metrics = Evaluator([record(labelled("leg", A)), record()], CLASSES, masks).score([predicted()] * 2).metrics
-    assert {value for name, value in metrics.items() if name.startswith(("bbox", "segm"))} == {0}
+    assert {value for name, value in metrics.items() if name.startswith(("bbox", "segm"))} == {0, None}
     assert metrics["threshold"] == 0.25
 
 
