@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test test-slow install
 
 demo: install
-	$(BIN)/crayfish demo
+	$(BIN)/crayfish demo $(if $(WORK_DIR),--work-dir "$(WORK_DIR)")
 
 test: install
 	$(BIN)/ruff check .

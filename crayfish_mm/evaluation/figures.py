@@ -1,7 +1,7 @@
 """A run's figures, and the means of drawing any figure."""
 
-import textwrap
 import re
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

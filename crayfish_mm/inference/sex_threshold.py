@@ -31,10 +31,10 @@ _HIGHEST = 0.9
 
 def choose_sex_threshold(predictor: Predictor, val: Sequence[Record]) -> float | None:
     """The `ModelCard.sex_threshold` for these validation images, or None if the model does not sex animals."""
-    predictor = copy(predictor)
-    predictor.card = replace(predictor.card, sex_threshold=SexRule.gonad_score)
     if not (rule := SexRule.for_card(predictor.card)):
         return None
+    predictor = copy(predictor)
+    predictor.card = replace(predictor.card, sex_threshold=SexRule.gonad_score)  # It will add up evidence this way.
     visible, painted = (
         list(itertools.islice(_evidence(predictor, rule, val, paint), _MOST_ANIMALS)) for paint in (False, True)
     )

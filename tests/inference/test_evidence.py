@@ -30,8 +30,8 @@ def painted(parts, size=(640, 480), ground=GROUND, shell=SHELL):
     return pixels
 
 
-def outputs_of(parts):
-    scores, crops = np.full((len(parts), len(CLASSES)), -1, np.float32), np.empty(len(parts), object)
+def outputs_of(parts, classes=4):
+    scores, crops = np.full((len(parts), classes), -1, np.float32), np.empty(len(parts), object)
     for index, (kind, score, (x1, y1, x2, y2)) in enumerate(parts):
         scores[index, kind], crops[index] = score, np.pad(np.ones((y2 - y1, x2 - x1), np.uint8), 1)
     boxes = np.float32([box for _, _, box in parts])
@@ -131,6 +131,28 @@ def test_a_limit_inside_the_model_is_named(predict, model, named):
         (("parts left out",), "unknown") if named else ((), "missing")
     )
     assert named in result.truncation if named else not result.truncated
+
+
+def test_one_model_gives_lengths_and_sex_in_one_record(predict):
+    classes = [*CLASSES, "cray", "female", "male"]
+    female = [*crayfish(), (4, 0.9, (105, 115, 385, 285)), (5, 0.9, (235, 195, 245, 205))]
+    unboxed, unparted = crayfish(200, 400), [(4, 0.6, (450, 20, 630, 120)), (6, 0.9, (535, 65, 545, 75))]
+    outputs = outputs_of([*female, *unboxed, *unparted], len(classes))
+    animals = predict(outputs, painted(female), classes, mm_per_pixel=0.5).animals
+    assert sorted((a.sex, a.reason or "", a.length and round(a.length), a.doubts) for a in animals) == [
+        ("female", "", 95, ()),
+        ("male", "", None, ("no abdomen", "no cephalothorax")),
+        ("undetermined", "no animal found", 95, ()),
+    ]
+    assert len({tuple(animal.to_dict()) for animal in animals}) == 1
+
+
+def test_a_scale_is_refused_where_nothing_is_measured(predict):
+    outputs = {"boxes": np.float32([[10, 10, 50, 50]]), "scores": np.float32([[0.9]])}
+    (animal,) = predict(outputs, painted([]), ["shrimp"]).animals
+    assert (animal.label, animal.length, animal.sex) == ("shrimp", None, None)
+    with pytest.raises(CrayfishError, match="finds boxes only"):
+        predict(outputs, painted([]), ["shrimp"], mm_per_pixel=0.5)
 
 
 def test_400_animals_all_get_a_sex(predict):

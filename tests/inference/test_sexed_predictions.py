@@ -10,6 +10,8 @@ from PIL import Image
 
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
+from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.inference.sex_threshold import choose_sex_threshold
 from crayfish_mm.inference.torch_backend import TorchBackend
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.checkpoints import Checkpoint
@@ -87,3 +89,8 @@ def test_test_scores_the_answers(model, tmp_path, command):
     metrics = command("test", model, "--data", tmp_path / "photos")
     assert (metrics["sex_accuracy"], metrics["sex_undetermined"]) == pytest.approx((2 / 3, 2 / 5))
     assert metrics["sex_confusion"]["male"] == {"female": 1, "male": 1, "undetermined": 1, "missed": 0}
+
+
+def test_a_model_that_answers_whatever_it_sees_gets_a_threshold_above_its_answers(model, tmp_path):
+    val = [each for each in read_dataset(tmp_path / "photos").records if each.name.startswith(("B2", "D4"))]
+    assert choose_sex_threshold(Predictor(model), val) == pytest.approx(0.8)

@@ -29,6 +29,13 @@ def test_dhbc_fast_learns_and_its_int8_export_agrees(toys, tmp_path, command):
     assert found.boxes[np.argsort(found.labels)] == pytest.approx(expected.boxes[np.argsort(expected.labels)], abs=3)
 
 
+def test_scm_detr_fast_learns(toys, tmp_path, command):
+    changes = {"data.img_size": 96, "schedule.val_interval": 20, "model.backbone.pretrained": False}
+    changes |= {"data.augment": [dict(type="RandomFlip")], "model.decoder.queries": 20}
+    metrics = command("train", "configs/scm_detr/scm_detr_fast.py", *as_options(quick(toys, tmp_path, 20) | changes))
+    assert metrics["bbox_mAP_50"] > 0.9 and metrics["bbox_mAP"] > 0.5
+
+
 @pytest.mark.parametrize(
     ("changes", "factor"),
     [({}, 0.12), ({"model.backbone.pretrained": False}, 1), ({"schedule.lr_factors": {"backbone": 0.5}}, 0.5)],
