@@ -116,7 +116,7 @@ def _ends(limbs: Sequence[Part]) -> Points:
 
 
 def _facing(thorax: Part, claw_ends: Points, leg_ends: Points) -> PartGroup:
-    """A cephalothorax without an abdomen faces the way that the limbs around it fit better."""
+    """Decide which way a cephalothorax without an abdomen faces: the way that the limbs around it fit better."""
     headings = (thorax.axis, -thorax.axis)
     ways = [PartGroup(thorax, None, thorax.centre - heading * thorax.length * 0.45, heading) for heading in headings]
     costs = np.concatenate([_limb_costs(claw_ends, ways, _CLAW), _limb_costs(leg_ends, ways, _LEG)]).min(axis=2)
@@ -153,11 +153,14 @@ def _pair_cost(thorax: Part, abdomen: Part) -> float:
     size, between = max(thorax.length, abdomen.length), thorax.centre - abdomen.centre
     gap = thorax.distances(abdomen).min() / size
     unequal = max(abs(math.log(thorax.area / abdomen.area)) - 0.5, 0)
-    return gap / 0.1 + (thorax.askew(between) / 0.35) ** 2 + (abdomen.askew(between) / 0.55) ** 2 + unequal
+    return gap / 0.1 + (thorax.angle_to(between) / 0.35) ** 2 + (abdomen.angle_to(between) / 0.55) ** 2 + unequal
 
 
 def _joined(thorax: Part, abdomen: Part) -> PartGroup:
-    """The cut is on the middle line of the cephalothorax, level with where the two parts meet."""
+    """The group of a cephalothorax and its abdomen.
+
+    The cut is on the middle line of the cephalothorax, level with where the two parts meet.
+    """
     distances = thorax.distances(abdomen)
     gap = float(distances.min())
     seam = thorax.points[distances <= gap + 0.04 * thorax.length]
@@ -169,7 +172,7 @@ def _joined(thorax: Part, abdomen: Part) -> PartGroup:
 
 
 def _give_claws(claws: Sequence[Part], hosts: Sequence[PartGroup], fits: NDArray[np.floating]) -> None:
-    """One to a side, the surest first. `fits` are their `_limb_costs`."""
+    """Give each animal at most one claw on each side, the surest first. `fits` are their `_limb_costs`."""
     costs = fits.copy()
     queue = sorted((each.min(), index) for index, each in enumerate(costs))
     while queue:

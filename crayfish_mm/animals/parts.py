@@ -68,7 +68,10 @@ class Part:
 
     @classmethod
     def of(cls, index: int, pieces: Sequence[Piece]) -> "Part | None":
-        """None for a mask with no area. Specks beside the main pieces are left out: they would stretch every length."""
+        """Measure an instance's outline.
+
+        None for a mask with no area. Specks beside the main pieces are left out: they would stretch every length.
+        """
         rings = [[np.ascontiguousarray(ring, np.float32) for ring in piece] for piece in pieces]
         areas = [cv2.contourArea(outer) - sum(map(cv2.contourArea, holes)) for outer, *holes in rings]
         if not areas or max(areas) < 1:
@@ -109,7 +112,7 @@ class Part:
     def _near(self, others: Sequence["Part"]) -> list["Part"]:
         return [part for part in others if abs(part.centre - self.centre) < part.length + self.length]
 
-    def askew(self, direction: complex) -> float:
+    def angle_to(self, direction: complex) -> float:
         """Radians between its axis and `direction`, discounted for a part too round to have an axis."""
         return math.asin(min(abs((unit(direction) / self.axis).imag), 1)) * min(self.elongation / 0.4, 1)
 

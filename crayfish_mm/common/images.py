@@ -154,7 +154,10 @@ def from_pil(image: Image.Image, long_side: int | None = None) -> Photo:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips 16-bit grey to white, and shows whatever lies under transparent pixels."""
+    """The image as 8-bit RGB, with anything transparent laid on white.
+
+    Pillow's own conversion clips 16-bit grey to white, and shows whatever lies under transparent pixels.
+    """
     if image.mode.startswith("I") or image.mode == "F":
         image = grey_to_8_bits(image)
     elif image.has_transparency_data:

@@ -26,7 +26,7 @@ def resized_pixels(record: Record, plan: ResizePlan) -> Pixels:
 
 
 def prune_cache(limit: int = MAX_CACHE_BYTES) -> None:
-    """Keep the newest `limit` bytes."""
+    """Delete the oldest cached pictures until no more than `limit` bytes are left."""
     with suppress(OSError):
         files = {path: path.stat() for path in cache_folder(_FOLDER).glob("*.npy")}
         for path in sorted(files, key=lambda path: -files[path].st_mtime_ns):

@@ -57,12 +57,18 @@ def convert_dataset(dataset: Dataset, to: str, out: Path) -> dict[str, int]:
 
 
 def _can_be_written(record: Record) -> bool:
-    """Without an instance to carry a score, a model's labels would read as a person's word that nothing is there."""
+    """Whether the format can say who made this image's labels.
+
+    Without an instance to carry a score, a model's labels would read as a person's word that nothing is there.
+    """
     return not record.model_made or any(not each.crowd for each in record.instances)
 
 
 def _scored_if_model_made(record: Record, to: str) -> Record:
-    """In COCO and YOLO only a score says that a model made a label, so just the model's labels must have one."""
+    """The record with scores on a model's labels, and with none on a person's.
+
+    In COCO and YOLO only a score says that a model made a label, so just the model's labels must have one.
+    """
     if to == "labelme":
         return record
     # A 0 or a 1 would be read as a tool's default or a track's number.
@@ -101,7 +107,10 @@ def _image_folder(to: str, record: Record) -> str:
 
 
 def _yolo_folder(record: Record) -> str:
-    """Other tools cannot train on rows with a confidence, so a model's labels stay outside the splits."""
+    """The name of the image's folder in a YOLO layout.
+
+    Other tools cannot train on rows with a confidence, so a model's labels stay outside the splits.
+    """
     return "prelabels" if record.model_made else record.split or "all"
 
 

@@ -19,7 +19,7 @@ from crayfish_mm.registry import TRANSFORMS, Spec, build
 
 
 class PlainImages:
-    """Resized and padded exactly as for a prediction. An item is its index and its pixels."""
+    """Images that are resized and padded exactly as for a prediction. An item is its index and its pixels."""
 
     def __init__(self, records: Sequence[Record], size: int, resize: Resize) -> None:
         self.records, self.size = records, size
@@ -34,7 +34,10 @@ class PlainImages:
 
 
 class AugmentedImages:
-    """An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it."""
+    """Augmented training images with their targets.
+
+    An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it.
+    """
 
     def __init__(
         self,

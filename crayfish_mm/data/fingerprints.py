@@ -36,7 +36,7 @@ def fingerprint(record: Record) -> Fingerprint:
 
 
 def labels_digest(record: Record) -> str:
-    """The same for labels that were only saved again, or put in another order."""
+    """A short hash of an image's labels. Saving them again or reordering them does not change it."""
     return digest(repr(sorted(map(_describe, record.instances))))
 
 
@@ -48,7 +48,7 @@ def _describe(instance: Instance) -> str:
 
 
 def same_picture(one: Fingerprint, other: Fingerprint) -> bool:
-    """By their looks. A fingerprint from version 1 has none, and then the files' sizes decide."""
+    """Whether two fingerprints are of one picture. Those from version 1 have no look, so their file sizes decide."""
     if not (one.look and other.look):
         return one.size == other.size
     if one.look == other.look:

@@ -14,7 +14,7 @@ _COMPRESSED_RUNS = re.compile(r"(?:[P-o]{0,6}[0-O])++")
 
 
 def rectangle(x1: float, y1: float, x2: float, y2: float, degrees: float = 0) -> Ring:
-    """From two opposite corners in any order, then turned about its centre: clockwise, as an image is seen."""
+    """A rectangle's ring, from two opposite corners in any order, turned clockwise about its centre."""
     (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
     ring = np.array([[x1, y1], [x2, y1], [x2, y2], [x1, y2]], dtype=float)
     if not degrees % 360:
@@ -25,7 +25,7 @@ def rectangle(x1: float, y1: float, x2: float, y2: float, degrees: float = 0) ->
 
 
 def circle(centre: NDArray[np.floating], radius: float) -> Ring:
-    """Within a twentieth of a pixel, and with a vertex at each of the four extremes."""
+    """A circle's ring, exact to a twentieth of a pixel, with a vertex at its top, bottom, left and right."""
     quarter = int(np.clip(np.pi / 4 * np.sqrt(radius / 0.1), 4, 128)) + 1
     angles = np.linspace(0, 2 * np.pi, 4 * quarter, endpoint=False)
     return centre + radius * np.column_stack([np.cos(angles), np.sin(angles)])
@@ -51,7 +51,7 @@ def surrounds(outer: Piece, inner: Piece) -> bool:
 
 
 def area(pieces: Sequence[Piece]) -> float:
-    """By the shoelace formula, so overlaps count twice."""
+    """The area by the shoelace formula, in which overlaps count twice."""
     return sum(_ring_area(outer) - sum(map(_ring_area, holes)) for outer, *holes in pieces)
 
 
@@ -61,7 +61,10 @@ def _ring_area(ring: Ring) -> float:
 
 
 def has_area(piece: Piece) -> bool:
-    """The two lobes of a figure of eight can cancel in the shoelace formula, so a zero there is looked at again."""
+    """Whether the shape covers any area.
+
+    The two lobes of a figure of eight can cancel in the shoelace formula, so a zero there is looked at again.
+    """
     return len(piece[0]) >= 3 and (_ring_area(piece[0]) > 1e-6 or _region(piece).area > 1e-6)
 
 
@@ -154,7 +157,10 @@ def rle_window(counts: str | Sequence[int], height: int, width: int) -> tuple[ND
 
 
 def _expanded(counts: str) -> NDArray[np.int64]:
-    """Five bits a character, signed, and from the fourth run on as the difference from two runs before."""
+    """The run lengths in COCO's compressed text.
+
+    Five bits a character, signed, and from the fourth run on as the difference from two runs before.
+    """
     if not _COMPRESSED_RUNS.fullmatch(counts):
         raise ValueError("the mask's counts are not COCO run lengths")
     codes = np.frombuffer(counts.encode(), np.uint8).astype(np.int64) - 48

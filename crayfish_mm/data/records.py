@@ -44,7 +44,7 @@ class Instance:
 
     @property
     def needs_mask(self) -> bool:
-        """Polygons would not hold it: it was painted, or has a hole."""
+        """Whether only a bitmap can hold this instance, because it was painted or has a hole."""
         return self.bitmap or any(len(piece) > 1 for piece in self.pieces)
 
 

@@ -43,7 +43,7 @@ class Thumbnail:
 
 
 def require_cache() -> None:
-    """Fail now and clearly, not later as if some image were at fault."""
+    """Raise a clear error now if the cache folder cannot be written, so that no image is blamed for it later."""
     folder = cache_folder(_FOLDER)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def require_cache() -> None:
 
 
 def cache_key(source: ImageSource) -> str:
-    """Changes when the file does."""
+    """A name for the cached results of a file, which changes when the file does."""
     if isinstance(source, Path):
         status = source.stat()
         source = os.fsencode(f"{source.absolute()} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
@@ -63,12 +63,15 @@ def cache_key(source: ImageSource) -> str:
 
 
 def pixels_key(source: ImageSource) -> str:
-    """Changes when the file does, or the way in which it is decoded."""
+    """Like `cache_key`, but it also changes with the way in which images are decoded."""
     return f"{cache_key(source)}-v{DECODER_VERSION}"
 
 
 def thumbnail_of(source: ImageSource) -> Thumbnail:
-    """Decodes the whole file the first time, so a damaged one raises `ImageError` here and not during training."""
+    """An image's size and small grey copy, from the cache if they are there.
+
+    Decodes the whole file the first time, so a damaged one raises `ImageError` here and not during training.
+    """
     key = pixels_key(source)
     file = cache_folder(_FOLDER) / key[:2] / key
     if not file.is_file() or file.stat().st_size <= _HEADER.size:

@@ -125,7 +125,7 @@ def _draw_outline(canvas: Pixels, pieces: Sequence[Piece], colour: Colour, strok
 
 
 def _draw_mark(canvas: Pixels, mark: Mark, scale: NDArray[np.floating], stroke: int) -> None:
-    """With a dark rim, to show on any shell or belt."""
+    """Draw a line or a dot with a dark rim, so that it shows on any shell or belt."""
     points = ((np.array([*mark.points, mark.points[-1]]) * scale - 0.5) * 2**_SUBPIXEL_BITS).round().astype(np.int32)
     for colour, width in ((_INK, (mark.weight + 2) * stroke), (mark.colour, mark.weight * stroke)):
         cv2.polylines(canvas, [points], False, colour, width, cv2.LINE_AA, _SUBPIXEL_BITS)

@@ -46,7 +46,10 @@ class CellMask:
     certainty = 1.0
 
     def rle(self) -> Rle:
-        """Find where each pixel column crosses the level. The work grows with the box's width, not its area."""
+        """The mask at the original size, as COCO RLE.
+
+        Find where each pixel column crosses the level. The work grows with the box's width, not its area.
+        """
         width, height = self.plan.width, self.plan.height
         x1, y1, x2, y2 = (math.ceil(edge - 0.5) for edge in self.box)
         rows, columns = self.excess.shape
@@ -74,7 +77,7 @@ class CellMask:
         return runs_to_rle(edges[1:] - edges[:-1], height, width)
 
     def pieces(self) -> list[Piece]:
-        """The level's contour, which is smoother than any tracing of whole pixels."""
+        """The mask's outlines. They follow the contour of the level, which is smoother than whole pixels."""
         corner, cell, low, high = np.array([(self.left, self.top), self.cell, self.box[:2], self.box[2:]])
         pieces = []
         for piece in trace(self.excess, 0.0):
@@ -163,7 +166,10 @@ class CropMask(CellMask):
 
 
 def _excess(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink."""
+    """How far each cell's probability lies above the level that makes a mask.
+
+    Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink.
+    """
     return np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL)
 
 

@@ -35,7 +35,9 @@ class _Prediction(BaseModel):
 
 
 class CocoPredictions:
-    """Names decide wherever the file gives them. Bare ids mean those of the labels' own COCO file.
+    """A file of predictions, matched to the labelled images and classes.
+
+    Names decide wherever the file gives them. Bare ids mean those of the labels' own COCO file.
 
     Args:
         split: The one to score. By default, test if the file has predictions there, and else val.
@@ -197,7 +199,7 @@ _SAME_LABELS = "Give the COCO file that the tool used as --data, or predictions 
 
 
 def _stem(text: str) -> str:
-    """Tools that take a file's stem for its id write 000012 as the number 12."""
+    """A key for a file's stem. Tools that take the stem for an id write 000012 as the number 12."""
     return text.lstrip("0") if text.isdigit() else text.casefold()
 
 

@@ -95,7 +95,7 @@ def plot_panels(path: Path, rows: Sequence[Sequence[Panel]]) -> None:
 
 
 def _mark(meaning: str, box: Sequence[float]) -> Rectangle:
-    """A dark edge keeps it visible on any ground."""
+    """A box with a dark edge, which keeps it visible on any background."""
     (x1, y1, x2, y2), (colour, dashes) = box, _MARKS[meaning]
     width = 0.6 if meaning == "true box" else 1.3
     edge = [patheffects.withStroke(linewidth=width + 0.8, foreground="black")]

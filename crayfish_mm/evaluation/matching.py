@@ -13,7 +13,9 @@ _THRESHOLDS = np.arange(5, 1000, 5) / 1000
 
 
 def match(iou: NDArray[np.float64], crowd: NDArray[np.bool_], least: float = _IOU) -> NDArray[np.intp]:
-    """COCO's rule: by falling score, each prediction takes the free object that it overlaps most, the last of equals.
+    """Match predictions to true objects.
+
+    COCO's rule: by falling score, each prediction takes the free object that it overlaps most, the last of equals.
 
     Returns each prediction's object, or `WRONG`, or `IGNORED` where it lies in a crowd.
     """

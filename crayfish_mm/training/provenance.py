@@ -76,7 +76,10 @@ def recognise(dataset: Dataset, card: ModelCard, find_altered: bool = True) -> d
 
 
 def _match(records: Sequence[Record], card: ModelCard) -> dict[str, Match]:
-    """First by the very file, which settles an image that was in two splits, and then by its look."""
+    """Find the images that the run knew.
+
+    First by the very file, which settles an image that was in two splits, and then by its look.
+    """
     splits = [split for split, images in card.images.items() for _ in images]
     splits = ["train" if split == LEARNT_BEFORE else split for split in splits]
     known = [image for images in card.images.values() for image in images]

@@ -133,7 +133,7 @@ def _spare_other_files(targets: Sequence[Path]) -> None:
 
 
 def _on_trial(path: Path, precision: str) -> Predictor:
-    """What is compiled for a trial would only fill the cache."""
+    """Open an export that is being checked, without keeping its compiled form in the cache."""
     predictor = Predictor(path, precision=precision)
     cast(ExportedNetwork, predictor.network).cache = None
     return predictor

@@ -149,7 +149,10 @@ def locate_data(settings: Settings) -> tuple[Path, str]:
 
 
 def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
-    """A run's checkpoints are never overwritten: default folders are numbered, and `resume` takes the latest."""
+    """Choose the run's folder.
+
+    A run's checkpoints are never overwritten: default folders are numbered, and `resume` takes the latest.
+    """
     if asked:
         if holds_checkpoint(Path(asked)) and not resume:
             raise CrayfishError(
@@ -167,7 +170,7 @@ def _work_dir(asked: str | None, name: str, resume: bool) -> Path:
 
 
 def _spare_other_files(work_dir: Path, settings: Settings) -> None:
-    """A folder that is no run's may hold the user's own files under the names that a run writes."""
+    """Refuse a folder that is no run's but holds the user's own files under the names that a run writes."""
     if holds_checkpoint(work_dir):
         return
     with suppress(CrayfishError):  # A run that was stopped in its first epoch, or that a sweep has planned.

@@ -34,7 +34,10 @@ def default_page(data: Path) -> Path:
 
 
 def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictures: int) -> None:
-    """`document` is `describe_dataset`'s. At most `pictures` images are drawn. Only such a page is replaced."""
+    """Write the HTML page of findings and overlays.
+
+    `document` is `describe_dataset`'s. At most `pictures` images are drawn. Only such a page is replaced.
+    """
     if path.exists() and not _is_check_page(path):
         raise CrayfishError(f"{path}: was not written by `crayfish data check`, and would be lost; give another --out")
     findings: dict[str | None, list[Problem]] = defaultdict(list)
@@ -68,7 +71,10 @@ def _is_check_page(path: Path) -> bool:
 
 
 def _chosen(dataset: Dataset, most: int) -> list[Record]:
-    """Images with findings, taking each kind in turn, and then an even spread. A quarter are kept for the spread."""
+    """The images to draw on the page.
+
+    Images with findings, taking each kind in turn, and then an even spread. A quarter are kept for the spread.
+    """
     records = {record.name: record for record in dataset.records}
     by_kind = [[each.image for each in found if each.image in records] for found in dataset.problems_by_kind().values()]
     flagged = list(dict.fromkeys(name for turn in zip_longest(*by_kind) for name in turn if name))[: most - most // 4]
@@ -78,7 +84,7 @@ def _chosen(dataset: Dataset, most: int) -> list[Record]:
 
 
 def _overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem]) -> str:
-    """Base64 JPEG. The instances that findings speak of are tagged with their place in the file."""
+    """A base64 JPEG of the labelled image. Instances that have findings are tagged with their place in the file."""
     image = Image.fromarray(read_image(record.source, _PICTURE_SIDE).pixels)
     scale = _PICTURE_SIDE / max(image.size)
     image = image.resize([max(round(side * scale), 1) for side in image.size], Image.Resampling.BILINEAR)

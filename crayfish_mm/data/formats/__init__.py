@@ -1,4 +1,4 @@
-"""Reading a folder of labels as it is. Each format's module makes sheets, and one path turns those into records."""
+"""Reading a folder of labels as it is. Each format gives `ImageLabels`, which `assemble` makes into records."""
 
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatch
@@ -12,8 +12,8 @@ from crayfish_mm.data.formats.classes import class_key, name_classes
 from crayfish_mm.data.formats.folder import Folder, normal
 from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
 from crayfish_mm.data.formats.holes import cut_holes
+from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels
 from crayfish_mm.data.formats.split_lists import apply_split_lists
 from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
@@ -111,7 +111,7 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
     sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
     # A file of predictions covers every image, but must not hide the labels that people drew on some.
     best = max(sizes, key=lambda name: (_drawn_by_people(found[name]), sizes[name]))
-    if not any(sizes[best]) or (best == "yolo" and not found[best].sheets and unread_labels(folder)):
+    if not any(sizes[best]) or (best == "yolo" and not found[best].images and unread_labels(folder)):
         kinds = "LabelMe, COCO, YOLO, VOC or VisDrone" if wanted == "auto" else wanted
         raise CrayfishError(f"{folder.path}: found no {kinds} labels. {what_was_found(folder)}")
     for name in sizes:
@@ -124,14 +124,14 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
 
 
 def _drawn_by_people(labels: FolderLabels) -> int:
-    sheets = [sheet for sheet in labels.sheets if not sheet.model_made]
-    return len({sheet.image for sheet in sheets}) * any(sheet.shapes for sheet in sheets)
+    images = [labelled for labelled in labels.images if not labelled.model_made]
+    return len({labelled.image for labelled in images}) * any(labelled.shapes for labelled in images)
 
 
 def _size(labels: FolderLabels) -> tuple[int, int]:
     """The images labelled and, to decide between formats that have none, the signs of trying."""
-    readable = any(sheet.shapes for sheet in labels.sheets) or not labels.problems
-    return len({sheet.image for sheet in labels.sheets}) * readable, len(labels.sheets) + len(labels.problems)
+    readable = any(labelled.shapes for labelled in labels.images) or not labels.problems
+    return len({labelled.image for labelled in labels.images}) * readable, len(labels.images) + len(labels.problems)
 
 
 def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, FolderLabels]:
@@ -153,14 +153,14 @@ def _read_json_formats(folder: Folder, options: ReadOptions) -> dict[str, Folder
 def _add_unlabelled(labels: FolderLabels, options: ReadOptions) -> None:
     """An image that nobody has labelled may well show animals, so it is not taken for an empty one unless asked."""
     folder = labels.folder
-    known = {sheet.image for sheet in labels.sheets} | labels.unused
+    known = {labelled.image for labelled in labels.images} | labels.unused
     errors = (problem for problem in labels.problems if problem.level == "error" and problem.file != ".")
     broken = {Path(problem.file).with_suffix("") for problem in errors}
     for image in folder.images if folder.whole else ():
         if image in known or Path(folder.name(image)).with_suffix("") in broken:
             continue
         if options.unlabelled == "empty":
-            labels.sheets.append(ImageLabels(image, image, split=folder.split_of(image)))
+            labels.images.append(ImageLabels(image, image, split=folder.split_of(image)))
         else:
             message = "has no labels and is left out. If it shows nothing to find, set data.read.unlabelled=empty"
             labels.report("warning", "unlabelled", image, message)
@@ -169,12 +169,12 @@ def _add_unlabelled(labels: FolderLabels, options: ReadOptions) -> None:
 def _set_prelabels_apart(labels: FolderLabels, exported: bool) -> None:
     """That a model found nothing does not show that nothing is there, so such an image is left out."""
     until = "takes out its confidence scores" if exported else "changes it or marks it as checked"
-    for sheet in labels.sheets:
-        if sheet.model_made:
-            use = "may teach, but is never in val or test" if sheet.shapes else "has no shapes, and is left out"
+    for labelled in labels.images:
+        if labelled.model_made:
+            use = "may teach, but is never in val or test" if labelled.shapes else "has no shapes, and is left out"
             message = f"was written by a model and {use}, until a person {until}"
-            labels.report("warning", "pre-label", sheet, message)
-    labels.sheets = [sheet for sheet in labels.sheets if sheet.shapes or not sheet.model_made]
+            labels.report("warning", "pre-label", labelled, message)
+    labels.images = [labelled for labelled in labels.images if labelled.shapes or not labelled.model_made]
 
 
 def _exclude(labels: FolderLabels, patterns: Sequence[str]) -> None:
@@ -183,5 +183,5 @@ def _exclude(labels: FolderLabels, patterns: Sequence[str]) -> None:
 
     if patterns:
         name = labels.folder.name
-        labels.sheets = [sheet for sheet in labels.sheets if kept(name(sheet.file), name(sheet.image))]
+        labels.images = [labelled for labelled in labels.images if kept(name(labelled.file), name(labelled.image))]
         labels.problems = [problem for problem in labels.problems if kept(problem.file, problem.image)]

@@ -1,4 +1,4 @@
-"""From sheets to records: open each image, put its shapes in the upright frame, clip them, and merge the groups."""
+"""From labels as read to records: open each image, turn its shapes upright, clip them, and merge the groups."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -10,8 +10,8 @@ import numpy as np
 
 from crayfish_mm.common.images import ImageError
 from crayfish_mm.data import geometry
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.whole_set import judge_losses, judge_placement
 from crayfish_mm.data.records import SPLITS, Instance, Record
 from crayfish_mm.data.thumbnails import Thumbnail, in_threads, thumbnail_of
@@ -23,41 +23,43 @@ _WHOLE = 0.6
 
 
 def assemble(labels: FolderLabels, options: ReadOptions) -> list[Record]:
-    sheets = _one_for_each_image(labels)
+    images = _one_for_each_image(labels)
     placed = []
     extents, sizes = [], []
-    for sheet, thumbnail in zip(sheets, in_threads(_opened, sheets), strict=True):
+    for labelled, thumbnail in zip(images, in_threads(_opened, images), strict=True):
         if isinstance(thumbnail, ImageError):
-            file, what = (sheet.file, "its embedded image: ") if sheet.embedded else (sheet.image, "")
+            file, what = (labelled.file, "its embedded image: ") if labelled.embedded else (labelled.image, "")
             labels.report("error", "bad-image", file, what + thumbnail.reason)
-        elif move := _to_upright(labels, sheet, thumbnail, options):
-            sheet.size = (thumbnail.width, thumbnail.height)
-            drawn = [replace(shape, pieces=geometry.moved(shape.pieces, move)) for shape in sheet.shapes]
+        elif move := _to_upright(labels, labelled, thumbnail, options):
+            labelled.size = (thumbnail.width, thumbnail.height)
+            drawn = [replace(shape, pieces=geometry.moved(shape.pieces, move)) for shape in labelled.shapes]
             extents += (here := [geometry.bounds(shape.pieces) for shape in drawn if _has_points(shape)])
-            sizes += [sheet.size] * len(here)
-            sheet.shapes = list(_inside(labels, sheet, drawn, *sheet.size))
-            placed.append((sheet, sheet.size))
+            sizes += [labelled.size] * len(here)
+            labelled.shapes = list(_inside(labels, labelled, drawn, *labelled.size))
+            placed.append((labelled, labelled.size))
     judge_placement(labels, options, extents, sizes)
     judge_losses(labels)
     usual = _usual_areas(placed)
     return [
         Record(
-            labels.folder.name(sheet.image),
-            sheet.embedded or sheet.image,
+            labels.folder.name(labelled.image),
+            labelled.embedded or labelled.image,
             *size,
-            list(_instances(labels, sheet, options, {name: area * size[0] * size[1] for name, area in usual.items()})),
-            sheet.split,
-            sheet.image_id,
-            sheet.category_ids,
-            labels.folder.name(sheet.file),
-            sheet.model_made,
+            list(
+                _instances(labels, labelled, options, {name: area * size[0] * size[1] for name, area in usual.items()})
+            ),
+            labelled.split,
+            labelled.image_id,
+            labelled.category_ids,
+            labels.folder.name(labelled.file),
+            labelled.model_made,
         )
-        for sheet, size in placed
+        for labelled, size in placed
     ]
 
 
-def _opened(sheet: ImageLabels) -> Thumbnail | ImageError:
-    if not (source := sheet.embedded or sheet.image).is_file():
+def _opened(labelled: ImageLabels) -> Thumbnail | ImageError:
+    if not (source := labelled.embedded or labelled.image).is_file():
         return ImageError(str(source), "a link to a file that is not there")
     try:
         return thumbnail_of(source)
@@ -71,20 +73,22 @@ def _one_for_each_image(labels: FolderLabels) -> list[ImageLabels]:
     A model's labels give way to a person's.
     """
     kept: dict[Path, ImageLabels] = {}
-    checked = {sheet.image for sheet in labels.sheets if not sheet.model_made}
-    sheets = [sheet for sheet in labels.sheets if not (sheet.model_made and sheet.image in checked)]
-    for sheet in sorted(sheets, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
-        first = kept.setdefault(sheet.image, sheet)
-        if first is sheet:
+    checked = {labelled.image for labelled in labels.images if not labelled.model_made}
+    images = [labelled for labelled in labels.images if not (labelled.model_made and labelled.image in checked)]
+    for labelled in sorted(images, key=lambda s: ((*SPLITS, None).index(s.split), s.file.stem != s.image.stem)):
+        first = kept.setdefault(labelled.image, labelled)
+        if first is labelled:
             continue
-        again = f"{labels.folder.name(sheet.image)} is also labelled in {labels.folder.name(first.file)}"
-        if sorted(map(_identity, sheet.shapes)) != sorted(map(_identity, first.shapes)):
-            labels.report("error", "labelled-twice", sheet, f"{again}, differently; remove one")
-        elif sheet.split and sheet.split != first.split:
-            labels.report("warning", "listed-twice", sheet, f"is in {first.split} and {sheet.split}; kept in the first")
+        again = f"{labels.folder.name(labelled.image)} is also labelled in {labels.folder.name(first.file)}"
+        if sorted(map(_identity, labelled.shapes)) != sorted(map(_identity, first.shapes)):
+            labels.report("error", "labelled-twice", labelled, f"{again}, differently; remove one")
+        elif labelled.split and labelled.split != first.split:
+            labels.report(
+                "warning", "listed-twice", labelled, f"is in {first.split} and {labelled.split}; kept in the first"
+            )
         else:
-            labels.report("note", "labelled-twice", sheet, f"{again}, in the same way")
-    return sorted(kept.values(), key=lambda sheet: labels.folder.name(sheet.image))
+            labels.report("note", "labelled-twice", labelled, f"{again}, in the same way")
+    return sorted(kept.values(), key=lambda labelled: labels.folder.name(labelled.image))
 
 
 def _identity(shape: Shape) -> tuple[str, bool, bytes]:
@@ -92,41 +96,41 @@ def _identity(shape: Shape) -> tuple[str, bool, bytes]:
 
 
 def _to_upright(
-    labels: FolderLabels, sheet: ImageLabels, image: Thumbnail, options: ReadOptions
+    labels: FolderLabels, labelled: ImageLabels, image: Thumbnail, options: ReadOptions
 ) -> Callable[[Ring], Ring] | None:
-    """How to move a sheet's points into the upright image, or None after reporting why that cannot be known."""
+    """How to move the labels' points into the upright image, or None after reporting why that cannot be known."""
     upright = (image.width, image.height)
     stored = upright[::-1] if image.orientation > 4 else upright
-    declared = sheet.size or upright
-    shown = "its embedded image (imageData)" if sheet.embedded else sheet.image.name
+    declared = labelled.size or upright
+    shown = "its embedded image (imageData)" if labelled.embedded else labelled.image.name
     sizes = f"declares {declared[0]}x{declared[1]}, but {shown} is {image.width}x{image.height}"
     turn = f"EXIF orientation {image.orientation}"
-    size_tells = sheet.size is not None and stored != upright
+    size_tells = labelled.size is not None and stored != upright
     raw = False
     if declared != upright and options.frame == "scaled":
-        labels.report("note", "scaled", sheet, f"{sizes}; its points were scaled")
+        labels.report("note", "scaled", labelled, f"{sizes}; its points were scaled")
         return lambda ring: ring * np.divide(upright, declared)
     if declared not in (upright, stored):
-        remedy = f"Set imageData to null to use {sheet.image.name}" if sheet.embedded else "Restore the image"
+        remedy = f"Set imageData to null to use {labelled.image.name}" if labelled.embedded else "Restore the image"
         message = f"{sizes}. {remedy} or, if it was only resized, set data.read.frame=scaled"
-        labels.report("error", "size-mismatch", sheet, message)
+        labels.report("error", "size-mismatch", labelled, message)
         return None
     if declared != upright:
-        if options.frame == "auto" and sheet.frame == "upright":
+        if options.frame == "auto" and labelled.frame == "upright":
             message = f"{sizes} once upright ({turn}). Set data.read.frame=raw, upright or scaled; {_VERIFY}"
-            labels.report("error", "size-mismatch", sheet, message)
+            labels.report("error", "size-mismatch", labelled, message)
             return None
         raw = options.frame != "upright"
         outcome = "turned with it" if raw else "taken as upright"
-        labels.report("warning", "raw-frame", sheet, f"{sizes} once upright ({turn}); its points were {outcome}")
-    elif image.orientation > 1 and not size_tells and sheet.shapes:
-        if options.frame == "auto" and sheet.frame == "either":
+        labels.report("warning", "raw-frame", labelled, f"{sizes} once upright ({turn}); its points were {outcome}")
+    elif image.orientation > 1 and not size_tells and labelled.shapes:
+        if options.frame == "auto" and labelled.frame == "either":
             message = f"X-AnyLabeling may not have applied {turn}. Set data.read.frame=raw or upright; {_VERIFY}"
-            labels.report("error", "unknown-frame", sheet, message)
+            labels.report("error", "unknown-frame", labelled, message)
             return None
-        if raw := options.frame == "raw" or (options.frame == "auto" and sheet.frame == "raw"):
-            labels.report("note", "raw-frame", sheet, f"drawn before {turn} was applied; its points were turned")
-    scale = np.array(stored if raw else upright) if sheet.relative else None
+        if raw := options.frame == "raw" or (options.frame == "auto" and labelled.frame == "raw"):
+            labels.report("note", "raw-frame", labelled, f"drawn before {turn} was applied; its points were turned")
+    scale = np.array(stored if raw else upright) if labelled.relative else None
 
     def move(ring: Ring) -> Ring:
         ring = ring if scale is None else ring * scale
@@ -140,20 +144,20 @@ def _has_points(shape: Shape) -> bool:
 
 
 def _inside(
-    labels: FolderLabels, sheet: ImageLabels, shapes: Sequence[Shape], width: int, height: int
+    labels: FolderLabels, labelled: ImageLabels, shapes: Sequence[Shape], width: int, height: int
 ) -> Iterator[Shape]:
-    """What lies in the image of a sheet's upright `shapes`, without what has no area there or was drawn twice."""
+    """What lies in the image of the upright `shapes`, without what has no area there or was drawn twice."""
     seen: dict[tuple[str, bool, bytes], str] = {}
     for shape in shapes:
         name = repr(shape.label)
         if (first := seen.setdefault(_identity(shape), shape.where)) is not shape.where:
-            labels.report("warning", "drawn-twice", sheet, f"{name} repeats {first} exactly; left out", shape.where)
+            labels.report("warning", "drawn-twice", labelled, f"{name} repeats {first} exactly; left out", shape.where)
             continue
         pieces = [piece for piece in shape.pieces if geometry.has_area(piece)]
         if len(pieces) < max(len(shape.pieces), 1):
             few = any(len(piece[0]) < 3 for piece in shape.pieces)
             message = f"{'a piece of ' if pieces else ''}{name} has {'fewer than 3 points' if few else 'no area'}"
-            labels.report("warning", "no-area", sheet, f"{message}; left out", shape.where)
+            labels.report("warning", "no-area", labelled, f"{message}; left out", shape.where)
         if not pieces:
             continue
         x1, y1, x2, y2 = geometry.bounds(pieces)
@@ -163,23 +167,23 @@ def _inside(
         elif beyond > 0:
             pieces = geometry.moved(pieces, lambda ring: ring.clip(0, (width, height)))
         if not pieces:
-            labels.report("warning", "outside", sheet, f"{name} lies outside the image; left out", shape.where)
+            labels.report("warning", "outside", labelled, f"{name} lies outside the image; left out", shape.where)
             continue
         if beyond > 2:
-            labels.report("note", "clipped", sheet, f"{name} went {beyond:.0f} px beyond the image", shape.where)
+            labels.report("note", "clipped", labelled, f"{name} went {beyond:.0f} px beyond the image", shape.where)
         yield replace(shape, pieces=pieces)
 
 
-def _groups(sheet: ImageLabels) -> list[list[Shape]]:
+def _groups(labelled: ImageLabels) -> list[list[Shape]]:
     groups = defaultdict(list)
-    for index, shape in enumerate(sheet.shapes):
+    for index, shape in enumerate(labelled.shapes):
         groups[index if shape.group is None else (shape.label, shape.group)].append(shape)
     return list(groups.values())
 
 
 def _usual_areas(placed: Sequence[tuple[ImageLabels, tuple[int, int]]]) -> dict[str, float]:
     """For each class that is merged anywhere, the median share of its image that an unmerged shape covers."""
-    grouped = [(group, width * height) for sheet, (width, height) in placed for group in _groups(sheet)]
+    grouped = [(group, width * height) for labelled, (width, height) in placed for group in _groups(labelled)]
     merged = {group[0].label for group, _ in grouped if group[1:]}
     shares = defaultdict(list)
     for (first, *others), pixels in grouped:
@@ -189,15 +193,15 @@ def _usual_areas(placed: Sequence[tuple[ImageLabels, tuple[int, int]]]) -> dict[
 
 
 def _instances(
-    labels: FolderLabels, sheet: ImageLabels, options: ReadOptions, usual: dict[str, float]
+    labels: FolderLabels, labelled: ImageLabels, options: ReadOptions, usual: dict[str, float]
 ) -> Iterator[Instance]:
     by_animal = options.group_id == "animal"
-    for group in [[shape] for shape in sheet.shapes] if by_animal else _groups(sheet):
+    for group in [[shape] for shape in labelled.shapes] if by_animal else _groups(labelled):
         first = group[0]
         where = first.where
         if group[1:]:
             where = "shapes " + ", ".join(shape.where.split()[-1] for shape in group)
-            _report_merge(labels, sheet, group, where, usual.get(first.label, 0))
+            _report_merge(labels, labelled, group, where, usual.get(first.label, 0))
         pieces = _pieces_of(group)
         yield Instance(
             None if first.label == IGNORED else first.label,
@@ -221,17 +225,17 @@ def _pieces_of(group: Sequence[Shape]) -> list[Piece]:
 
 
 def _report_merge(
-    labels: FolderLabels, sheet: ImageLabels, group: Sequence[Shape], where: str, usual_area: float
+    labels: FolderLabels, labelled: ImageLabels, group: Sequence[Shape], where: str, usual_area: float
 ) -> None:
     first = group[0]
     message = f"{len(group)} {first.label!r} shapes with group_id {first.group} were merged into one instance"
     second, largest = sorted(geometry.area(shape.pieces) for shape in group)[-2:]
     # Where the id is also on other classes, it very likely numbers animals.
-    shared = any(shape.group == first.group and shape.label != first.label for shape in sheet.shapes)
+    shared = any(shape.group == first.group and shape.label != first.label for shape in labelled.shapes)
     # Where other classes have ids and none of them is this one, it numbers parts.
-    by_part = not shared and any(shape.group is not None and shape.label != first.label for shape in sheet.shapes)
+    by_part = not shared and any(shape.group is not None and shape.label != first.label for shape in labelled.shapes)
     if not by_part and second >= _WHOLE * largest and second >= (_WHOLE / 2 if shared else _WHOLE) * usual_area:
         message += ", but two look whole. If group_id numbers animals, set data.read.group_id=animal"
-        labels.report("warning", "merged-whole-parts", sheet, message, where)
+        labels.report("warning", "merged-whole-parts", labelled, message, where)
     else:
-        labels.report("note", "merged", sheet, message, where)
+        labels.report("note", "merged", labelled, message, where)

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from crayfish_mm.common.errors import CrayfishError, suggest
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 
 _SEPARATORS = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 _RARE = 0.2
@@ -41,9 +41,9 @@ def name_classes(labels: FolderLabels, aliases: Mapping[str, str | None], fixed:
     The order is that of `fixed`, or else that of the files' own lists, and then alphabetical.
     """
     uses: dict[str, list[tuple[ImageLabels, Shape]]] = defaultdict(list)
-    for sheet in labels.sheets:
-        for shape in sheet.shapes:
-            uses[shape.label].append((sheet, shape))
+    for labelled in labels.images:
+        for shape in labelled.shapes:
+            uses[shape.label].append((labelled, shape))
     declared = [name for names in labels.declared for name in names if name in uses or not is_background(name)]
     typed = [*declared, *sorted(uses, key=class_key)]
     known = {*typed, *aliases, *(fixed or ())}
@@ -62,12 +62,12 @@ def name_classes(labels: FolderLabels, aliases: Mapping[str, str | None], fixed:
             resolved[label] = name
         if label in uses:
             _report_mapping(labels, label, target, name, uses[label], names.values())
-    for sheet in labels.sheets:
-        sheet.shapes = [shape for shape in sheet.shapes if shape.label in resolved]
-        for shape in sheet.shapes:
+    for labelled in labels.images:
+        labelled.shapes = [shape for shape in labelled.shapes if shape.label in resolved]
+        for shape in labelled.shapes:
             shape.label = resolved[shape.label]
-        if sheet.category_ids:
-            sheet.category_ids = {resolved[old]: n for old, n in sheet.category_ids.items() if old in resolved}
+        if labelled.category_ids:
+            labelled.category_ids = {resolved[old]: n for old, n in labelled.category_ids.items() if old in resolved}
     if fixed is None:
         _report_misspellings(labels, [{resolved.get(name) for name in listed} for listed in labels.declared])
         _report_numbered(labels, {resolved.get(name) for name in declared}, aliases)
@@ -103,19 +103,21 @@ def _report_mapping(
         message = f"unknown class {target!r}. {suggest(target, known)}" if target else "its label is blank"
         if (numbered := _NUMBERED.fullmatch(target)) and class_key(numbered["name"]) in map(class_key, known):
             message += f" To drop the numbers, set data.read.aliases={_alias(numbered, [])}"
-        for sheet, shape in uses:
-            labels.report("error", "unknown-class", sheet, message, shape.where)
+        for labelled, shape in uses:
+            labels.report("error", "unknown-class", labelled, message, shape.where)
     elif name != label:
-        sheet, shape = uses[0]
+        labelled, shape = uses[0]
         outcome = "left out" if name is None else f"read as {name!r}"
         message = f"{label!r} is {outcome}, here and wherever it occurs ({len(uses):,} in all)"
-        labels.report("note", "renamed" if name else "left-out", sheet, message, shape.where)
+        labels.report("note", "renamed" if name else "left-out", labelled, message, shape.where)
 
 
 def _report_misspellings(labels: FolderLabels, lists: Sequence[set[str | None]]) -> None:
     """A name one slip of the finger from another, and much rarer or never in train, would be a class by accident."""
-    counts = Counter(shape.label for sheet in labels.sheets for shape in sheet.shapes)
-    trained = {shape.label for sheet in labels.sheets if sheet.split in ("train", None) for shape in sheet.shapes}
+    counts = Counter(shape.label for labelled in labels.images for shape in labelled.shapes)
+    trained = {
+        shape.label for labelled in labels.images if labelled.split in ("train", None) for shape in labelled.shapes
+    }
     neighbours = defaultdict(list)
     for name, _ in counts.most_common():
         key = class_key(name)
@@ -127,13 +129,13 @@ def _report_misspellings(labels: FolderLabels, lists: Sequence[set[str | None]])
             suspect = counts[name] <= _RARE * counts[common] or (common in trained and name not in trained)
             if suspect and not _told_apart(name, common) and not any({name, common} <= each for each in lists):
                 meant[name] = common
-    for sheet in labels.sheets:
-        for shape in (shape for shape in sheet.shapes if shape.label in meant):
+    for labelled in labels.images:
+        for shape in (shape for shape in labelled.shapes if shape.label in meant):
             message = (
                 f"{shape.label!r} looks like a misspelling. Did you mean {meant[shape.label]!r}? "
                 "Correct it, map it in data.read.aliases, or list both in data.read.classes"
             )
-            labels.report("error", "misspelt-class", sheet, message, shape.where)
+            labels.report("error", "misspelt-class", labelled, message, shape.where)
 
 
 def _told_apart(first: str, second: str) -> bool:
@@ -148,14 +150,14 @@ def _report_numbered(labels: FolderLabels, declared: Container[str | None], alia
     Such labels occur once in an image, and several together. Classes such as `stage 1` repeat, or stand alone.
     """
     families: dict[str, list[list[re.Match[str]]]] = defaultdict(list)
-    for sheet in labels.sheets:
+    for labelled in labels.images:
         here = defaultdict(list)
-        for shape in sheet.shapes:
+        for shape in labelled.shapes:
             if (found := _NUMBERED.fullmatch(shape.label)) and shape.label not in aliases.values():
                 here[class_key(found["name"])].append(found)
         for key, members in here.items():
             families[key].append(members)
-    every = {shape.label for sheet in labels.sheets for shape in sheet.shapes}
+    every = {shape.label for labelled in labels.images for shape in labelled.shapes}
     for key, images in families.items():
         counts = [Counter(int(found["number"]) for found in members) for members in images]
         once = [times == 1 for count in counts for times in count.values()]

@@ -20,8 +20,8 @@ from crayfish_mm.data.formats.coco_schema import (
     polygon_pieces,
 )
 from crayfish_mm.data.formats.folder import as_posix, normal, split_in_name
+from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels, MissingImageError, Shape, is_confidence
 from crayfish_mm.data.formats.options import AnnotationFile, ReadOptions
-from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, MissingImageError, Shape, is_confidence
 from crayfish_mm.data.formats.text import Coordinate
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.detection.shapes import Piece
@@ -127,12 +127,12 @@ def add(
                 raise MissingImageError(f"its image {image.file_name!r} is not in {labels.folder.root / listed.images}")
             size = (image.width, image.height) if image.width and image.height else None
             split = named_split or labels.folder.split_of(path, found)
-            sheet = ImageLabels(
+            labelled = ImageLabels(
                 path, found, shapes[str(image.id)], size=size, split=split, image_id=image.id, category_ids=ids
             )
-            unchecked = str(image.id) in scored or (bool(scored) and (all_scored or not sheet.shapes))
-            sheet.model_made = unchecked if image.model_made is None else image.model_made
-            labels.sheets.append(sheet)
+            unchecked = str(image.id) in scored or (bool(scored) and (all_scored or not labelled.shapes))
+            labelled.model_made = unchecked if image.model_made is None else image.model_made
+            labels.images.append(labelled)
 
 
 def _shape(entry: _Annotation, where: str, label: str, size: _Size, options: ReadOptions) -> Shape:

@@ -7,7 +7,7 @@ import numpy as np
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.sheets import IGNORED
+from crayfish_mm.data.formats.image_labels import IGNORED
 from crayfish_mm.data.records import Dataset, Instance, Record
 from crayfish_mm.detection.shapes import pieces_to_rle
 

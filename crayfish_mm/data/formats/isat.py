@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from crayfish_mm.data.formats.image_labels import FolderLabels
 from crayfish_mm.data.formats.name_lists import read_names
-from crayfish_mm.data.formats.sheets import FolderLabels
 
 _CLASS_LIST = "isat.yaml"
 

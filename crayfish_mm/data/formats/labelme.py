@@ -20,8 +20,8 @@ from crayfish_mm.common.images import ImageError, open_image, read_image
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats import isat
 from crayfish_mm.data.formats.folder import as_posix
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, ResizePlan, Shape
 from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, origin_of
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, ResizePlan, Shape
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_json
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.thumbnails import cache_key
@@ -102,38 +102,40 @@ def add(labels: FolderLabels, path: Path, document: dict[str, Any]) -> None:
         document = isat.as_labelme(document)
     file = _File.model_validate(document)
     written = file.imagePath or ""
-    sheet = ImageLabels(path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document))
+    labelled = ImageLabels(
+        path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document)
+    )
     found = False
-    with labels.reading(sheet):
+    with labels.reading(labelled):
         if file.imageData:
-            sheet.embedded = _unpacked(file.imageData)
+            labelled.embedded = _unpacked(file.imageData)
             named = _numbered_for(labels, path, written) or labels.folder.namesake(path, written)
-            sheet.image = named or sheet.image
+            labelled.image = named or labelled.image
         else:
-            sheet.image = image_of(labels, path, written)
+            labelled.image = image_of(labels, path, written)
         found = True
     layers = []
     for number, values in enumerate(file.shapes or [], 1):
-        with labels.reading(sheet, where := f"shape {number}"):
+        with labels.reading(labelled, where := f"shape {number}"):
             if isinstance(values, dict) and isinstance(values.get("points"), list):
                 limit_points(len(values["points"]))
             shape = _Shape.model_validate(values)
             if shape.shape_type in _WITHOUT_AREA:
                 message = f"{shape.label!r} is a {shape.shape_type}, which has no area; left out"
-                labels.report("warning", "no-area", sheet, message, where)
+                labels.report("warning", "no-area", labelled, message, where)
             else:
-                sheet.shapes.append(_read_shape(shape, where, values.get("animal")))
+                labelled.shapes.append(_read_shape(shape, where, values.get("animal")))
                 layers.append((shape.layer or 0) if from_isat else 0)
-    _cut_backgrounds(labels, sheet, layers)
+    _cut_backgrounds(labels, labelled, layers)
     origin = origin_of(document, path, labels.folder)
-    sheet.model_made = origin is not Origin.PERSON
+    labelled.model_made = origin is not Origin.PERSON
     if origin in (Origin.OLD, Origin.SCORED):
         sign = "all its shapes have a model's score" if file.shapes else "version 0.2.0 wrote it, with no shapes"
-        labels.report("warning", "unmarked-pre-label", sheet, _UNMARKED.format(sign))
+        labels.report("warning", "unmarked-pre-label", labelled, _UNMARKED.format(sign))
     if (file.imageWidth or 0) > 0 and (file.imageHeight or 0) > 0:
-        sheet.size = (file.imageWidth or 0, file.imageHeight or 0)
-    sheet.split = labels.folder.split_of(path, sheet.image)
-    labels.sheets += [sheet] if found else []
+        labelled.size = (file.imageWidth or 0, file.imageHeight or 0)
+    labelled.split = labels.folder.split_of(path, labelled.image)
+    labels.images += [labelled] if found else []
 
 
 def image_of(labels: FolderLabels, path: Path, written: str) -> Path:
@@ -155,9 +157,9 @@ def _numbered_for(labels: FolderLabels, path: Path, written: str) -> Path | None
     return labels.folder.find_image(path, written) if taken else None
 
 
-def _cut_backgrounds(labels: FolderLabels, sheet: ImageLabels, layers: Sequence[float]) -> None:
+def _cut_backgrounds(labels: FolderLabels, labelled: ImageLabels, layers: Sequence[float]) -> None:
     """The tools make a hole by drawing background over an outline. Of two shapes in one layer, the later is on top."""
-    stack = [sheet.shapes[index] for index in np.argsort(layers, kind="stable")]
+    stack = [labelled.shapes[index] for index in np.argsort(layers, kind="stable")]
     erases = [shape.label.strip().casefold() in _BACKGROUNDS for shape in stack]
     if not any(erases):
         return
@@ -165,7 +167,7 @@ def _cut_backgrounds(labels: FolderLabels, sheet: ImageLabels, layers: Sequence[
     for shape, pieces in zip(stack, remains, strict=True):
         if pieces and shape.outlined:
             shape.pieces = pieces
-            labels.report("note", "cut-out", sheet, f"background was cut out of {shape.label!r}", shape.where)
+            labels.report("note", "cut-out", labelled, f"background was cut out of {shape.label!r}", shape.where)
 
 
 def _suffix(written: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.data.formats.classes import class_key
 from crayfish_mm.data.formats.folder import Folder, as_posix, split_named
-from crayfish_mm.data.formats.sheets import FolderLabels
+from crayfish_mm.data.formats.image_labels import FolderLabels
 from crayfish_mm.data.formats.text import read_json, read_lines, read_yaml
 
 Names = dict[int, str]
@@ -55,7 +55,9 @@ def _agreed_names(labels: FolderLabels, files: Sequence[Path], stated: Path | No
         lists |= from_tools
         # A description may translate the names of a list kept with the labels, but may not give one another number.
         homes = {
-            home for parent in {sheet.file.parent for sheet in labels.sheets} for home in (parent, *parent.parents)
+            home
+            for parent in {labelled.file.parent for labelled in labels.images}
+            for home in (parent, *parent.parents)
         }
         wrong = [path for path in lists if path.parent in homes and _renumbers(lists[path], lists[best])]
     elif lists := from_tools or _lists_in(labels.folder, filter(named_like_a_list, files)):

@@ -18,7 +18,7 @@ import numpy as np
 
 from crayfish_mm.common.images import ImageError, open_image
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.sheets import is_confidence
+from crayfish_mm.data.formats.image_labels import is_confidence
 from crayfish_mm.detection.shapes import Ring
 
 Document = Mapping[str, Any]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.data.formats.folder import Folder, as_posix, in_common, split_in_name, split_named
-from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels
+from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels
 from crayfish_mm.data.formats.text import read_lines
 from crayfish_mm.data.records import SPLITS
 
@@ -35,17 +35,17 @@ def apply_split_lists(labels: FolderLabels, voc: bool) -> None:
     """Put each listed image in its split. `trainval` is train where the other lists are silent."""
     if voc and (image_sets := _image_sets(labels.folder)):
         for home, lists in image_sets.items():
-            sheets = [sheet for sheet in labels.sheets if sheet.file.is_relative_to(home)]
-            for sheet in sheets:
-                sheet.split = None
+            images = [labelled for labelled in labels.images if labelled.file.is_relative_to(home)]
+            for labelled in images:
+                labelled.split = None
             # The two tasks may divide the same images differently, and `Main` then has the last word.
             for task in ("segmentation", "main"):
-                _assign(labels, sheets, lists.get(task, {}))
-    elif len({sheet.split for sheet in labels.sheets}) == 1:
+                _assign(labels, images, lists.get(task, {}))
+    elif len({labelled.split for labelled in labels.images}) == 1:
         lists_beside = _other_lists(labels.folder)
         # CVAT lists every image as train unless told otherwise, which divides nothing.
         if {"val", "test"} & set(lists_beside.values()):
-            _assign(labels, labels.sheets, lists_beside)
+            _assign(labels, labels.images, lists_beside)
 
 
 def _split_of(path: Path) -> str | None:
@@ -95,12 +95,12 @@ def _entries(path: Path) -> Iterator[tuple[str, ...]]:
             yield parts
 
 
-def _assign(labels: FolderLabels, sheets: Sequence[ImageLabels], lists: dict[Path, str]) -> None:
+def _assign(labels: FolderLabels, images: Sequence[ImageLabels], lists: dict[Path, str]) -> None:
     by_stem, by_folder = defaultdict(list), defaultdict(list)
-    for index, sheet in enumerate(sheets):
-        for stem in {sheet.image.stem.casefold(), sheet.file.stem.casefold()}:
+    for index, labelled in enumerate(images):
+        for stem in {labelled.image.stem.casefold(), labelled.file.stem.casefold()}:
             by_stem[stem].append(index)
-            by_folder[sheet.image.parent.name.casefold(), stem].append(index)
+            by_folder[labelled.image.parent.name.casefold(), stem].append(index)
     listed = defaultdict(set)
     for path, split in lists.items():
         with labels.reading(path):
@@ -109,7 +109,7 @@ def _assign(labels: FolderLabels, sheets: Sequence[ImageLabels], lists: dict[Pat
                 continue  # VOC's list for one class, which says of every image whether it shows that class.
             for *folders, stem in entries:
                 namesakes = by_folder.get(("".join(folders[-1:]), stem)) or by_stem.get(stem, [])
-                nearness = {index: _nearness(sheets[index], folders, path) for index in namesakes}
+                nearness = {index: _nearness(images[index], folders, path) for index in namesakes}
                 nearest = max(nearness.values(), default=None)
                 for index in (index for index in nearness if nearness[index] == nearest):
                     listed[index].add(split)
@@ -117,13 +117,13 @@ def _assign(labels: FolderLabels, sheets: Sequence[ImageLabels], lists: dict[Pat
                     labels.report("warning", "missing-label", path, f"lists {stem!r}, which has no labels")
     for index, named in listed.items():
         first, *others = [split for split in SPLITS if split in named] or ["train"]
-        sheets[index].split = first
+        images[index].split = first
         if others:
             message = f"is in {' and '.join([first, *others])}; kept in {first}"
-            labels.report("warning", "listed-twice", sheets[index], message)
+            labels.report("warning", "listed-twice", images[index], message)
 
 
-def _nearness(sheet: ImageLabels, folders: Sequence[str], file: Path) -> tuple[int, int]:
+def _nearness(labelled: ImageLabels, folders: Sequence[str], file: Path) -> tuple[int, int]:
     """Cameras reuse names, so the folders that a list gives, and then its own place, tell namesakes apart."""
-    own = [part.casefold() for part in sheet.image.parent.parts]
-    return in_common(own[::-1], folders[::-1]), in_common(sheet.image.parts, file.parts)
+    own = [part.casefold() for part in labelled.image.parent.parts]
+    return in_common(own[::-1], folders[::-1]), in_common(labelled.image.parts, file.parts)

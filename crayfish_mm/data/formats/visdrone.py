@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.text import Coordinate, read_lines
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
@@ -25,11 +25,11 @@ def read(folder: Folder) -> FolderLabels:
             rows = [(where, cells) for where, line in read_lines(path) if any(cells := _cells(line))]
             recognised = recognised or any(len(cells) == _COLUMNS for _, cells in rows)
             image = labels.paired_image(path, "")
-            sheet = ImageLabels(path, image, split=folder.split_of(path))
+            labelled = ImageLabels(path, image, split=folder.split_of(path))
             for where, cells in rows:
-                with labels.reading(sheet, where):
-                    sheet.shapes += _shapes(where, cells)
-            labels.sheets.append(sheet)
+                with labels.reading(labelled, where):
+                    labelled.shapes += _shapes(where, cells)
+            labels.images.append(labelled)
     return labels if recognised else FolderLabels(folder)
 
 

@@ -12,7 +12,7 @@ from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import class_key
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.sheets import FolderLabels, ImageLabels, Shape, is_confidence
+from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_xml
 from crayfish_mm.data.formats.voc_masks import add_masks
 from crayfish_mm.detection.shapes import Ring
@@ -65,14 +65,14 @@ def read(folder: Folder, classes: Sequence[str] | None) -> FolderLabels:
     for path in folder.with_suffix(".xml"):
         with labels.reading(path):
             if (root := read_xml(path)).tag == "annotation":
-                labels.sheets.append(sheet := _sheet(labels, path, root, wanted))
+                labels.images.append(labelled := _image_labels(labels, path, root, wanted))
                 parts.update(name.text.strip() for name in root.iterfind("object/part/name") if name.text)
-                segmented += [sheet] if _fields(root).get("segmented") == "1" and root.find("object") is None else []
+                segmented += [labelled] if _fields(root).get("segmented") == "1" and root.find("object") is None else []
     add_masks(labels)
-    for sheet in segmented:
-        if not sheet.shapes and not folder.has_mask(sheet.image.stem):
+    for labelled in segmented:
+        if not labelled.shapes and not folder.has_mask(labelled.image.stem):
             message = "has no objects and says that it is segmented, but its mask is not in SegmentationObject"
-            labels.report("error", "missing-mask", sheet, message)
+            labels.report("error", "missing-mask", labelled, message)
     if parts and not classes:
         message = f"the objects' parts {sorted(parts)} are left out. To use them, list every class in data.read.classes"
         labels.report("warning", "parts-left-out", folder.path, message)
@@ -84,7 +84,7 @@ def _fields(*elements: Element | None) -> dict[str, str]:
     return {child.tag: child.text.strip() for child in children if child.text and child.text.strip()}
 
 
-def _sheet(labels: FolderLabels, path: Path, root: Element, wanted: Collection[str]) -> ImageLabels:
+def _image_labels(labels: FolderLabels, path: Path, root: Element, wanted: Collection[str]) -> ImageLabels:
     shapes = []
     for number, element in enumerate(root.iterfind("object"), 1):
         with labels.reading(path, where := f"object {number}"):

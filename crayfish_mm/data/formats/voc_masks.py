@@ -13,8 +13,8 @@ from crayfish_mm.common.images import ImageError, open_image
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import MASK_FOLDER, Folder
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.name_lists import find_names
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.text import read_lines
 
 _VOID = (255, 0xE0E0C0)
@@ -32,22 +32,22 @@ def add_masks(labels: FolderLabels) -> None:
     if not painted:
         return
     names, colours = _class_names(labels)
-    sheets = {sheet.image: sheet for sheet in labels.sheets}
+    images = {labelled.image: labelled for labelled in labels.images}
     for masks in painted:
         file = masks.get("objects") or masks["classes"]
         with labels.reading(file):
             image = labels.paired_image(file, "") if folder.whole else folder.namesake(file)
-            if image is None or (image not in sheets and not folder.whole):
+            if image is None or (image not in images and not folder.whole):
                 continue
-            sheet = sheets.get(image) or ImageLabels(file, image, split=folder.split_of(file, image))
+            labelled = images.get(image) or ImageLabels(file, image, split=folder.split_of(file, image))
             if "objects" in masks:
-                _merge(sheet, list(_instances(sheet, file, masks.get("classes"), names, colours)))
-            elif not sheet.shapes and _values(file)[0].any():
+                _merge(labelled, list(_instances(labelled, file, masks.get("classes"), names, colours)))
+            elif not labelled.shapes and _values(file)[0].any():
                 raise ValueError(
                     "it paints classes, but no file in SegmentationObject tells one instance from another. "
                     "Export the labels as COCO, or with the instance masks"
                 )
-            labels.sheets += [] if image in sheets else [sheet]
+            labels.images += [] if image in images else [labelled]
 
 
 def _find_masks(folder: Folder) -> list[dict[str, Path]]:
@@ -91,14 +91,14 @@ def _values(path: Path) -> tuple[NDArray[np.int32], bool]:
 
 
 def _instances(
-    sheet: ImageLabels, objects: Path, classes: Path | None, names: dict[int, str], colours: dict[int, str]
+    labelled: ImageLabels, objects: Path, classes: Path | None, names: dict[int, str], colours: dict[int, str]
 ) -> Iterator[Shape]:
     """The painted shapes. Where the files do not name one, its label is blank."""
     numbers, coloured = _values(objects)
     height, width = numbers.shape
-    if sheet.size not in (None, (width, height)):
-        raise ValueError(f"the mask is {width}x{height}, but {sheet.file.name} declares another size")
-    sheet.size = (width, height)
+    if labelled.size not in (None, (width, height)):
+        raise ValueError(f"the mask is {width}x{height}, but {labelled.file.name} declares another size")
+    labelled.size = (width, height)
     kinds, by_colour = _values(classes) if classes else (np.full_like(numbers, -1), False)
     if kinds.shape != numbers.shape:
         raise ValueError("its file in SegmentationClass has another size")
@@ -122,22 +122,22 @@ def _pixels_of_each(numbers: NDArray[np.int32], void: int) -> Iterator[tuple[NDA
     return (np.unravel_index(each, numbers.shape) for each in np.split(places, starts) if len(each))
 
 
-def _merge(sheet: ImageLabels, masks: list[Shape]) -> None:
-    boxes = [geometry.bounds(shape.pieces) for shape in sheet.shapes]
+def _merge(labelled: ImageLabels, masks: list[Shape]) -> None:
+    boxes = [geometry.bounds(shape.pieces) for shape in labelled.shapes]
     extents = [geometry.bounds(mask.pieces) for mask in masks]
     pairs = [
         (geometry.box_overlap(box, extent), index, number)
         for number, (mask, extent) in enumerate(zip(masks, extents, strict=True))
         for index, box in enumerate(boxes)
-        if mask.label in ("", sheet.shapes[index].label)
+        if mask.label in ("", labelled.shapes[index].label)
     ]
     unmatched, taken = dict(enumerate(masks)), set()
     for overlap, index, number in sorted(pairs, reverse=True):
         if overlap >= _SAME_OBJECT and number in unmatched and index not in taken:
             taken.add(index)
-            sheet.shapes[index] = replace(
-                sheet.shapes[index], pieces=unmatched.pop(number).pieces, outlined=True, bitmap=True
+            labelled.shapes[index] = replace(
+                labelled.shapes[index], pieces=unmatched.pop(number).pieces, outlined=True, bitmap=True
             )
     if nameless := [mask.where for mask in unmatched.values() if not mask.label]:
         raise ValueError(f"{nameless[0]} has no class: it needs a file in SegmentationClass, and labelmap.txt")
-    sheet.shapes += unmatched.values()
+    labelled.shapes += unmatched.values()

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels
 from crayfish_mm.data.records import Level
 
 _FEWEST = 3
@@ -35,22 +35,24 @@ def judge_empty_images(labels: FolderLabels, options: ReadOptions, saved_by_hand
     Args:
         saved_by_hand: A label file exists only once a person has saved it, so an empty one is probably meant.
     """
-    # An image that is its own sheet has no label file, and the user has said that such images are empty.
-    empty = [sheet for sheet in labels.sheets if not sheet.shapes and sheet.file != sheet.image]
+    # Where `file` is the image itself, it has no label file, and the user has said that such images are empty.
+    empty = [labelled for labelled in labels.images if not labelled.shapes and labelled.file != labelled.image]
     unreadable = any(problem.kind in ("bad-shape", "bad-file") for problem in labels.problems)
     if options.empty == "skip":
-        for sheet in empty:
-            labels.report("note", "unlabelled", sheet, "has no shapes and is left out")
-        labels.sheets = [sheet for sheet in labels.sheets if sheet.shapes or sheet.file == sheet.image]
+        for labelled in empty:
+            labels.report("note", "unlabelled", labelled, "has no shapes and is left out")
+        labels.images = [labelled for labelled in labels.images if labelled.shapes or labelled.file == labelled.image]
     elif options.empty == "auto" and options.unlabelled == "skip" and empty and not unreadable:
-        groups = {"images": labels.sheets}
-        for split in {sheet.split for sheet in empty} - {sheet.split for sheet in labels.sheets if sheet.shapes}:
-            groups[f"images in {split or 'no split'}"] = [sheet for sheet in empty if sheet.split == split]
+        groups = {"images": labels.images}
+        for split in {labelled.split for labelled in empty} - {
+            labelled.split for labelled in labels.images if labelled.shapes
+        }:
+            groups[f"images in {split or 'no split'}"] = [labelled for labelled in empty if labelled.split == split]
         grave = [name for name in sorted(groups) if _mostly_empty(groups[name])]
         if grave or labels.lists_unopened:
             name = next(iter(grave), "images")
             message = (
-                f"{sum(not sheet.shapes for sheet in groups[name]):,} of {len(groups[name]):,} {name} have no shapes, "
+                f"{sum(not each.shapes for each in groups[name]):,} of {len(groups[name]):,} {name} have no shapes, "
                 "and would count as showing nothing to find. If they are still unlabelled, set data.read.empty=skip "
                 "to leave them out. If they do show nothing, set data.read.empty=keep"
             )
@@ -58,13 +60,13 @@ def judge_empty_images(labels: FolderLabels, options: ReadOptions, saved_by_hand
             labels.report(level, "many-empty", labels.folder.path, message)
 
 
-def _mostly_empty(sheets: Sequence[ImageLabels]) -> bool:
-    count = sum(not sheet.shapes for sheet in sheets)
-    return count >= _FEWEST and count > _MOST * len(sheets)
+def _mostly_empty(images: Sequence[ImageLabels]) -> bool:
+    count = sum(not labelled.shapes for labelled in images)
+    return count >= _FEWEST and count > _MOST * len(images)
 
 
 def judge_crowds(labels: FolderLabels, options: ReadOptions) -> None:
-    shapes = [shape for sheet in labels.sheets for shape in sheet.shapes if shape.label != IGNORED]
+    shapes = [shape for labelled in labels.images for shape in labelled.shapes if shape.label != IGNORED]
     if options.crowds == "instances":
         for shape in shapes:
             shape.crowd = False
@@ -96,12 +98,14 @@ def judge_placement(labels: FolderLabels, options: ReadOptions, boxes: ArrayLike
 def judge_losses(labels: FolderLabels) -> None:
     """Images labelled only with points or lines would otherwise all become examples of nothing."""
     lost = {problem.image for problem in labels.problems if problem.kind == "no-area"}
-    bare = [sheet for sheet in labels.sheets if not sheet.shapes and labels.folder.name(sheet.image) in lost]
+    bare = [
+        labelled for labelled in labels.images if not labelled.shapes and labels.folder.name(labelled.image) in lost
+    ]
     message = (
         "images have only points, lines or other shapes without area, and would count as showing nothing to find. "
         "Draw boxes or outlines on them, or leave them out with data.read.exclude"
     )
-    _judge(labels, "many-without-area", len(bare), len(labels.sheets), message, warn=False)
+    _judge(labels, "many-without-area", len(bare), len(labels.images), message, warn=False)
 
 
 def require_corners(x1: float, y1: float, x2: float, y2: float) -> None:

@@ -15,9 +15,9 @@ from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
 from crayfish_mm.data.formats.foreign import DOTA_ROW
+from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list
 from crayfish_mm.data.formats.options import ReadOptions
-from crayfish_mm.data.formats.sheets import IGNORED, FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.split_lists import darknet_settings
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_lines, read_yaml
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
@@ -50,7 +50,7 @@ class _Description(BaseModel):
 
 @dataclass
 class _Line:
-    sheet: ImageLabels
+    labelled: ImageLabels
     where: str
     number: int
     """Of the class."""
@@ -69,10 +69,10 @@ def read(folder: Folder, options: ReadOptions, model_classes: Sequence[str] | No
     for image, split in listed:
         path = _label_file(image, labels)
         if path and (file or path in own):
-            labels.sheets.append(ImageLabels(path, image, split=split, relative=True))
+            labels.images.append(ImageLabels(path, image, split=split, relative=True))
     _report_leftovers(labels, {image for image, _ in listed})
-    if labels.sheets:
-        lines = [line for sheet in labels.sheets for line in _read_lines(labels, sheet)]
+    if labels.images:
+        lines = [line for labelled in labels.images for line in _read_lines(labels, labelled)]
         names = find_names(labels, file or darknet_settings(folder).get("names"))
         _check_class_0(labels, lines, names)
         names = names or _other_names(labels, sorted({line.number for line in lines}), options.classes, model_classes)
@@ -144,7 +144,7 @@ def _label_file(image: Path, labels: FolderLabels) -> Path | None:
 
 
 def _report_leftovers(labels: FolderLabels, listed: set[Path]) -> None:
-    paired = {sheet.file for sheet in labels.sheets}
+    paired = {labelled.file for labelled in labels.images}
     for image in labels.folder.images if labels.folder.whole else ():
         if image not in listed and (path := _label_file(image, labels)):
             labels.report("warning", "unlisted", image, "has labels but is in no split of the YAML file; left out")
@@ -158,11 +158,11 @@ def _report_leftovers(labels: FolderLabels, listed: set[Path]) -> None:
             labels.report("warning" if paired else "error", "missing-image", path, "there is no image of this name")
 
 
-def _read_lines(labels: FolderLabels, sheet: ImageLabels) -> Iterator[_Line]:
-    with labels.reading(sheet):
-        for where, text in read_lines(sheet.file):
-            with labels.reading(sheet, where):
-                yield _Line(sheet, where, *_numbers(text))
+def _read_lines(labels: FolderLabels, labelled: ImageLabels) -> Iterator[_Line]:
+    with labels.reading(labelled):
+        for where, text in read_lines(labelled.file):
+            with labels.reading(labelled, where):
+                yield _Line(labelled, where, *_numbers(text))
 
 
 def _numbers(text: str) -> tuple[int, Row]:
@@ -197,7 +197,7 @@ def _other_names(
 ) -> Names:
     """For a set without a class list. A model's own list does not show how another tool numbered the classes."""
     folder = labels.folder
-    if any(_PGD_FOLDER.search(part) for part in labels.sheets[0].file.parts[-4:-1]):
+    if any(_PGD_FOLDER.search(part) for part in labels.images[0].file.parts[-4:-1]):
         return dict(enumerate(PGD_CLASSES))
     unnamed = "no data.yaml or classes.txt names the classes"
     if given:
@@ -238,13 +238,15 @@ def _add_shapes(
 ) -> None:
     boxes, any_tracked = [], False
     for line in lines:
-        with labels.reading(line.sheet, line.where):
+        with labels.reading(line.labelled, line.where):
             if line.number not in names:
                 raise ValueError(f"class {line.number} has no name; the names go from {min(names)} to {max(names)}")
             values, score, tracked = columns.split(line.values)
             ring = _ring(values, corners=options.boxes == "corners")
             is_box = len(values) == 4
-            line.sheet.shapes.append(Shape(line.where, names[line.number], [[ring]], outlined=not is_box, score=score))
+            line.labelled.shapes.append(
+                Shape(line.where, names[line.number], [[ring]], outlined=not is_box, score=score)
+            )
             boxes += [values] if is_box else []
             any_tracked |= tracked
     if options.boxes == "auto" and look_like_corners(boxes, centred=True):
@@ -272,24 +274,26 @@ def _ring(values: Row, corners: bool) -> Ring:
 
 def _mark_model_made(labels: FolderLabels) -> None:
     """A model gives every row of a file a confidence. A lone row with one value too many is more likely damaged."""
-    shapes = [shape for sheet in labels.sheets for shape in sheet.shapes]
+    shapes = [shape for labelled in labels.images for shape in labelled.shapes]
     lone = len(shapes) > 1 and sum(shape.score is not None for shape in shapes) == 1
-    for sheet in labels.sheets:
-        scored = [shape for shape in sheet.shapes if is_confidence(shape.score)]
-        if scored and (any(shape.score is None for shape in sheet.shapes) or (lone and scored[0].outlined)):
+    for labelled in labels.images:
+        scored = [shape for shape in labelled.shapes if is_confidence(shape.score)]
+        if scored and (any(shape.score is None for shape in labelled.shapes) or (lone and scored[0].outlined)):
             for shape in scored:
                 message = "it has one value too many or too few. If the last is a confidence, the other rows lack one"
-                labels.report("error", "bad-shape", sheet, message, shape.where)
-            sheet.shapes = [shape for shape in sheet.shapes if not is_confidence(shape.score)]
+                labels.report("error", "bad-shape", labelled, message, shape.where)
+            labelled.shapes = [shape for shape in labelled.shapes if not is_confidence(shape.score)]
         else:
-            sheet.model_made = bool(scored)
+            labelled.model_made = bool(scored)
     # Beside a model's files, a score of 1 is the model's too, and an empty file only says that it found nothing.
-    homes = {sheet.file.parent for sheet in labels.sheets if sheet.model_made}
-    shared = {sheet.file.parent for sheet in labels.sheets if any(shape.score is None for shape in sheet.shapes)}
-    for sheet in labels.sheets:
-        if sheet.file.parent in homes and (sheet.shapes or sheet.file.parent not in shared):
-            sheet.model_made = all(shape.score is not None for shape in sheet.shapes)
-        for shape in () if sheet.model_made else sheet.shapes:
+    homes = {labelled.file.parent for labelled in labels.images if labelled.model_made}
+    shared = {
+        labelled.file.parent for labelled in labels.images if any(shape.score is None for shape in labelled.shapes)
+    }
+    for labelled in labels.images:
+        if labelled.file.parent in homes and (labelled.shapes or labelled.file.parent not in shared):
+            labelled.model_made = all(shape.score is not None for shape in labelled.shapes)
+        for shape in () if labelled.model_made else labelled.shapes:
             shape.score = None
     if homes:
         labels.report("note", "confidence", labels.folder.path, "rows that end in a confidence are a model's")

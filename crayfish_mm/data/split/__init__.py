@@ -98,7 +98,10 @@ def _traits(record: Record, stratum: str | None, options: SplitOptions) -> set[s
 
 
 def _name(group: Sequence[Record]) -> str:
-    """Stays the same when the group gains a copy such as `a_flipped.jpg`, or a file is saved in another format."""
+    """The name by which a group's place in the split is drawn.
+
+    Stays the same when the group gains a copy such as `a_flipped.jpg`, or a file is saved in another format.
+    """
     return min(
         (str(PurePosixPath(record.name).with_suffix("")) for record in group), key=lambda name: (len(name), name)
     )

@@ -31,14 +31,17 @@ class Keypoints:
         return _unit(np.sqrt(self.descriptors[:, _MIRRORED] if mirrored else self.descriptors, dtype=np.float32))
 
     def mirror_blind(self) -> Floats:
-        """(n, 128) equal for a patch and its mirror image."""
+        """(n, 128) descriptors that are equal for a patch and its mirror image."""
         plain, mirrored, half = self.vectors(), self.vectors(mirrored=True), np.arange(128) < _MIRRORED
         return np.hstack([(plain + mirrored)[:, half], np.abs(plain - mirrored)[:, half]])
 
 
 @dataclass(frozen=True)
 class Features:
-    """`on_labels` matters on a fixed rig, where the strongest keypoints are the same in every photograph."""
+    """What `find_copies` compares of one image.
+
+    `on_labels` matters on a fixed rig, where the strongest keypoints are the same in every photograph.
+    """
 
     record: Record
     packed_masks: NDArray[np.uint8]

@@ -19,7 +19,7 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 
 
 class Groups:
-    """What is known about the records beyond their labels.
+    """Which images must stay in one split, and the value by which each is balanced.
 
     Attributes:
         index: (n,) for each record, the number of its group, in order of first appearance.
@@ -73,7 +73,10 @@ class Groups:
 
 
 def animal_in(name: str, pattern: str) -> str:
-    """The file's own name is tried first, so that `^` means its start."""
+    """The animal's name that `pattern` finds in an image's path.
+
+    The file's own name is tried first, so that `^` means its start.
+    """
     match = re.search(pattern, name.rpartition("/")[2]) or re.search(pattern, name)
     if not match:
         raise CrayfishError(f"the pattern {pattern!r} finds no animal in {name}")

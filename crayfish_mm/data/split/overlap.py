@@ -29,7 +29,10 @@ class Picture(NamedTuple):
 
 
 def agree(first: Picture, second: Picture, move: Floats, near_labels: bool) -> bool:
-    """`move` (2, 3) carries `second` onto `first`. With `near_labels`, only instances and their surroundings count."""
+    """Whether two pictures show the same scene once they are aligned.
+
+    `move` (2, 3) carries `second` onto `first`. With `near_labels`, only instances and their surroundings count.
+    """
     return _difference(first, second, move, near_labels) < _WORST_PATCH
 
 
@@ -87,14 +90,17 @@ def _worst(energy: Floats, unexplained: Floats) -> float:
 
 
 def _quantile(values: NDArray[Any], share: float) -> float:
-    """From a sample and without interpolation: `np.quantile` would be a quarter of a comparison's time."""
+    """A quick, approximate quantile.
+
+    From a sample and without interpolation: `np.quantile` would be a quarter of a comparison's time.
+    """
     sample = values[::7]
     rank = int(share * (len(sample) - 1))
     return float(np.partition(sample, rank)[rank])
 
 
 def _detail(grey: Grey, ceiling: float, blur: float) -> Floats:
-    """Without noise, which is finer, and without shading, which is coarser."""
+    """The picture without its noise, which is finer than detail, and without its shading, which is coarser."""
     smooth = cv2.GaussianBlur(np.minimum(grey, ceiling, dtype=np.float32), (0, 0), blur)
     return np.asarray(smooth - cv2.GaussianBlur(smooth, (0, 0), 1.5 * blur), dtype=np.float32)
 

@@ -85,7 +85,7 @@ class Table:
 
 
 def value_key(text: str) -> str:
-    """Equal for values that differ as names do, or as a spreadsheet rewrites whole numbers: 007, 7 and 7.0."""
+    """A key for comparing cells. It ignores letter case, and 007, 7 and 7.0 are equal, as in a spreadsheet."""
     return re.sub(r"^0*(\d+?)([.,]0{1,2})?$", r"\1", class_key(text.strip().removeprefix("'")))
 
 

@@ -47,7 +47,7 @@ class RandomAffine:
 
 @TRANSFORMS.register_module()
 class RandomFlip:
-    """The arguments are probabilities."""
+    """Mirror the picture. The arguments are the probabilities for each direction."""
 
     def __init__(self, horizontal: float = 0.5, vertical: float = 0.0) -> None:
         self.probs = (horizontal, vertical)

@@ -21,7 +21,7 @@ _MIN_SIDE, _MIN_OUTLINED_SHARE, _MIN_BOX_SHARE = 2, 0.01, 0.1
 
 @dataclass(frozen=True)
 class TrainingTargets:
-    """A row per object.
+    """What a detector learns from one augmented image, with a row for each object.
 
     Attributes:
         boxes: x1, y1, x2, y2 in input pixels.

@@ -100,7 +100,10 @@ class Scene:
 
 
 def _blend(canvas: Pixels, pixels: Pixels, opacity: NDArray[np.uint8], matrix: NDArray[np.float64]) -> None:
-    """Only the window that the opaque part lands in is warped."""
+    """Paste a layer that has transparency onto the canvas.
+
+    Only the window that the opaque part lands in is warped.
+    """
     x, y, width, height = cv2.boundingRect(opacity)
     corners = np.array([(a, b, 1) for a in (x - 1, x + width) for b in (y - 1, y + height)]) @ matrix.T
     (left, top), (right, bottom) = np.clip([corners.min(0), corners.max(0) + 1], 0, canvas.shape[1::-1]).astype(int)

@@ -51,7 +51,10 @@ class Group:
 
 
 def find_variants(runs: Sequence[Run]) -> list[Variant]:
-    """A sweep's variant keeps its place and its name even if none of its runs has finished."""
+    """Sort the runs into variants.
+
+    A sweep's variant keeps its place and its name even if none of its runs has finished.
+    """
     variants: list[Variant] = []
     for run in (run for run in runs if run.stored or run.variant):
         same = (each for each in variants if each.name == (run.variant or "") and _same_recipe(each.runs, run))
@@ -90,7 +93,10 @@ def _name(folders: Sequence[Path]) -> str:
 
 
 def find_groups(variants: Sequence[Variant]) -> list[Group]:
-    """Splits are told apart by their contents, so it does not matter where the data lay or how a split was made."""
+    """Sort the runs into groups that were scored on the same images, and so may share a table.
+
+    Splits are told apart by their contents, so it does not matter where the data lay or how a split was made.
+    """
     same_names: dict[Hashable, list[Fold]] = {}
     for variant in variants:
         for run in variant.runs:
@@ -113,12 +119,15 @@ def find_groups(variants: Sequence[Variant]) -> list[Group]:
 
 
 def _same_files(fold: Fold, run: Run) -> bool:
-    """Cameras reuse names and people edit labels, so pictures and labels must agree too, as far as cards tell."""
+    """Whether the runs had the same pictures and labels, not only the same file names.
+
+    Cameras reuse names and people edit labels, so pictures and labels must agree too, as far as cards tell.
+    """
     return all(same_data(run.card, other.card) for other in fold.runs if run.card and other.card)
 
 
 def _siblings(one: Fold, other: Fold) -> bool:
-    """Two folds of a k-fold divide the same images, and share none of their val."""
+    """Whether these are two folds of one k-fold: they divide the same images, and share none of their val."""
 
     def shared(fold: Fold) -> object:
         stored = fold.runs[0].stored

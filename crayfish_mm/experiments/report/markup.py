@@ -40,7 +40,7 @@ def terminal_table(table: Table) -> str:
 
 
 def write_csv_table(path: Path, table: Table) -> None:
-    """Every number has a column of its own, in the table's units."""
+    """Write a table as CSV. Every number has a column of its own, in the table's units."""
     places = dict.fromkeys(
         (index, part) for index in range(len(table.headings)) for row in table.rows for part in row.cells[index].values
     )

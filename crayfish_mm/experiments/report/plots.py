@@ -33,7 +33,7 @@ _PANELS_ACROSS = 5
 
 
 def _style(index: int) -> dict[str, Any]:
-    """A variant looks the same in every figure, and differs from the others in print too."""
+    """A variant's colour and line, which are the same in every figure and can be told apart in print."""
     return {"color": f"C{index % 10}", "marker": "osD^vP*X<>h"[index % 11]}
 
 

@@ -103,7 +103,10 @@ def score_run(run: Run, records: Sequence[Record], split: str, device: str, prec
 
 
 def _predictions(checkpoint: Path, evaluator: Evaluator, device: str, precision: str) -> list[Objects]:
-    """The cache is keyed by the checkpoint's bytes and the images, so labels may change and folders may move."""
+    """A run's predictions on these images, from the cache if they are there.
+
+    The cache is keyed by the checkpoint's bytes and the images, so labels may change and folders may move.
+    """
     with checkpoint.open("rb") as file:
         key = hashlib.file_digest(file, "sha256")
     key.update(f"{__version__} {pick_device(device).type} {precision} {evaluator.max_per_image}".encode())

@@ -28,7 +28,10 @@ TRAINING = ("train_seconds", "peak_gpu_memory_mb", "gpu_utilisation")
 def summarise(
     group: Group, variants: Sequence[Variant], baseline: Variant, costs: Mapping[str, Mapping[str, Any]]
 ) -> dict[str, Any]:
-    """Scores are fractions. Each average is `mean`, `sd` (None for one run) and `n`."""
+    """The content of report.json for a group of runs.
+
+    Scores are fractions. Each average is `mean`, `sd` (None for one run) and `n`.
+    """
     folds = [fold for fold in group.folds if set(fold.runs) & set(group.runs)]
     resampled = _resample(folds) if variants[1:] else {}
     classes = list(baseline.runs[0].metrics["per_class"])

@@ -153,7 +153,7 @@ def _write_runs(out: Path, summaries: Sequence[Mapping[str, Any]]) -> Path:
 
 
 def _unlisted_report(out: Path) -> list[Path]:
-    """What version 0.2.0 wrote there. A table of its, left beside the new ones, could end up in the paper."""
+    """The files of a report by version 0.2.0. Left beside the new tables, one could end up in the paper."""
     with suppress(ValueError, OSError, KeyError, TypeError):
         files = [out / name for name in [*read_json(out / "report.json")["files"], "report.json"]]
         return [path for path in files if path.is_file() and path.resolve().is_relative_to(out.resolve())]

@@ -13,8 +13,8 @@ import numpy as np
 from crayfish_mm.common.files import replacing
 from crayfish_mm.data.formats import labelme
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal
+from crayfish_mm.data.formats.image_labels import FolderLabels
 from crayfish_mm.data.formats.prelabels import Origin, has_notes, origin_of
-from crayfish_mm.data.formats.sheets import FolderLabels
 from crayfish_mm.data.formats.text import read_json
 from crayfish_mm.data.geometry import rectangle
 from crayfish_mm.data.records import Instance, Record

@@ -75,7 +75,7 @@ class FolderLabels:
     """
 
     folder: Folder
-    sheets: list[ImageLabels] = field(default_factory=list)
+    images: list[ImageLabels] = field(default_factory=list)
     declared: list[list[str]] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     unused: set[Path] = field(default_factory=set)
