@@ -81,7 +81,7 @@ def _covered(pixels: Pixels, corners: Corners, rng: np.random.Generator) -> Pixe
     """Fill the box from its surroundings, with a soft edge: by smearing them inwards, or with a patch of them."""
     mask = np.zeros(pixels.shape[:2], np.uint8)
     mask[_window(corners, 0)] = 255
-    smeared = cv2.inpaint(pixels, mask, 2, cv2.INPAINT_TELEA)
+    smeared = np.asarray(cv2.inpaint(pixels, mask, 2, cv2.INPAINT_TELEA), np.uint8)
     if rng.random() < 0.4:
         # Smearing leaves a star of streaks, which a model would learn to take for the sign that there is no gonad.
         filling = cv2.GaussianBlur(smeared, (0, 0), rng.uniform(0.05, 0.25) * _size(corners))
@@ -98,7 +98,7 @@ def _moved(pixels: Pixels, corners: Corners, rng: np.random.Generator) -> Pixels
     """The picture, shifted and turned at random so that a place beside the box comes to lie in it."""
     direction = rng.normal(size=2)
     shift = direction / np.abs(direction).max() * (corners[1] - corners[0]) * rng.uniform(0.8, 1.8)
-    to_source = cv2.getRotationMatrix2D(corners.mean(axis=0).tolist(), rng.uniform(0, 360), 1)
+    to_source = np.array(cv2.getRotationMatrix2D(corners.mean(axis=0).tolist(), rng.uniform(0, 360), 1), float)
     to_source[:, 2] += shift
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return np.asarray(cv2.warpAffine(pixels, to_source, pixels.shape[1::-1], None, flags, cv2.BORDER_REFLECT))
