@@ -21,11 +21,10 @@ from crayfish_mm.inference.predictor import Predictor
 
 _MOST_ANIMALS = 1000  # This many are enough with their gonads, and as many without.
 _PAINTINGS = 4  # How many times at most an image is painted, each time differently.
-_GLARE = 0.6  # The share of the painted animals that get glare.
 
-_FALSE_ANSWERS = 0.003  # The share of painted animals that may get a sex.
+_FALSE_ANSWERS = 0.01  # The share of painted animals that may get a sex. A few paintings do look like a gonad.
 _LOST_ANSWERS = 0.02  # The share of visible gonads that may be given up for a margin of safety.
-_SHARE_OF_USUAL = 0.75  # That margin goes no further than this share of a visible gonad's median evidence.
+_SHARE_OF_USUAL = 0.7  # That margin goes no further than this share of a visible gonad's median evidence.
 _HIGHEST = 0.9
 
 
@@ -44,7 +43,7 @@ def choose_sex_threshold(predictor: Predictor, val: Sequence[Record]) -> float |
 def threshold_between(visible: Sequence[float], painted: Sequence[float]) -> float:
     """Above nearly all the evidence from painted animals, and higher still while that costs few answers.
 
-    A model has learnt from painted animals too, so a shell that truly shows no gonad fools it more than they do.
+    The margin is there because the model has learnt from paintings, and real bare shell may fool it in other ways.
     """
     threshold = SexRule.gonad_score
     if painted:
@@ -58,7 +57,8 @@ def threshold_between(visible: Sequence[float], painted: Sequence[float]) -> flo
 def _evidence(predictor: Predictor, rule: SexRule, records: Sequence[Record], paint: bool) -> Iterator[float]:
     """For each animal found in the images and their mirror images, the evidence for its likelier sex."""
     rng = np.random.default_rng(0)
-    painter = HideGonads(predictor.card.classes, prob=1, glare=_GLARE, labels=(rule.female, rule.male))
+    # No glare is added: now and then it forms a likeness of a gonad, which would push the threshold too high.
+    painter = HideGonads(predictor.card.classes, prob=1, labels=(rule.female, rule.male))
     for turn, index in itertools.product(range(_PAINTINGS if paint else 2), rng.permutation(len(records))):
         record = records[index]
         plan, labelled = predictor.plan(record.width, record.height), record.instances

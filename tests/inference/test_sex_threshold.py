@@ -11,7 +11,7 @@ from tests.streams import card
 @pytest.mark.parametrize(
     ("visible", "painted", "expected"),
     [
-        ([0.88] * 100, [0.0] * 500, 0.66),  # Gonads are clear, so a margin costs nothing.
+        ([0.88] * 100, [0.0] * 500, 0.616),  # Gonads are clear, so a margin costs nothing.
         ([0.5] * 10 + [0.88] * 90, [0.0] * 500, 0.5),  # A higher one would lose a tenth of the answers.
         ([0.88] * 100, [0.0] * 490 + [0.8] * 10, 0.8),  # The model is fooled by bare shell.
         ([0.2] * 100, [0.1] * 500, 0.4),  # A poor model does not get a lower bar.
