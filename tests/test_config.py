@@ -91,4 +91,5 @@ def test_a_users_own_component(tmp_path, monkeypatch):
     )
     monkeypatch.syspath_prepend(tmp_path)
     config = load_config(DHBC, {"custom_imports.imports": ["my_parts"], "model.neck.upsample.type": "Learnt"})
+    Settings.of(config).custom_imports.load()
     assert build_detector(Settings.of(config).model, 4).neck.up5.weight.shape == (64, 64, 2, 2)

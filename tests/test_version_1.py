@@ -41,7 +41,7 @@ except InterruptedError:
 best = str(first.folder / "best.ckpt")
 assert main(["export", best, "--out", "old.onnx"]) == main(["test", best, "--out", "scores"]) == 0
 assert main(["report", "work_dirs/sweep"]) == 0
-boxes = Predictor(best, conf=0, max_det=5, precision="float32")("toys/000.jpg").boxes.tolist()
+boxes = [Predictor(each, 0, 5, precision="float32")("toys/000.jpg").boxes.tolist() for each in (best, "old.onnx")]
 exact = ["--precision", "float32"]
 assert main(["predict", best, "toys", "--out", "predicted", "--conf", "0", "--max-det", "5", *exact]) == 0
 json.dump(boxes, open("boxes.json", "w"))
@@ -73,9 +73,9 @@ def best(old):
 
 def test_models_predict_and_score_as_they_did(old, command):
     boxes, scores = (json.loads((old / name).read_text()) for name in ("boxes.json", "scores/metrics.json"))
-    for model in (best(old), old / "old.onnx"):
+    for model, expected in zip((best(old), old / "old.onnx"), boxes, strict=True):
         found = Predictor(model, conf=0, max_det=5, precision="float32")(old / "toys" / "000.jpg")
-        assert found.boxes.tolist() == [pytest.approx(box, abs=0.1) for box in boxes]
+        assert found.boxes.tolist() == [pytest.approx(box, abs=0.1) for box in expected]
         assert command("test", model)["images"] == scores["images"] == 2
     assert command("test", best(old), "--out", old / "scores")["bbox_mAP"] == scores["bbox_mAP"]
     assert json.loads((old / "scores" / "earlier" / "1" / "metrics.json").read_text()) == scores

@@ -2,10 +2,12 @@
 
 An image's look is the coarsest waves of its grey picture (a discrete cosine transform). Saving, resizing and evenly
 brightening it move them by a fraction of a grey level, and another animal on the same table moves them by more.
+After the waves, a look holds how much noise to expect in them.
 """
 
 import base64
 import hashlib
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -19,10 +21,13 @@ from crayfish_mm.detection.card import Fingerprint, digest
 
 _SIDE = 64
 _WAVES = 12
-_NOISE = 0.25
-"""How many grey levels (root mean square) the looks of two files of one picture may differ by."""
+_LEAST_NOISE, _NOISE_OF_ONE_PIXEL = 0.25, 220.0
+"""How many grey levels (root mean square) the looks of two files of one picture may differ by. The errors of a JPEG
+of quality 20 come to the second figure, divided by the root of the number of pixels."""
 _NOISE_OF_CONTRAST = 0.004
 """And this share of the picture's contrast more, since resizing shifts its edges a little."""
+_WIDEST = 0.25
+"""The most of its contrast that noise may explain, or a nearly blank picture would be like every other."""
 _MOST_NEIGHBOURS = 16
 
 
@@ -31,7 +36,8 @@ def fingerprint(record: Record) -> Fingerprint:
     grey = cv2.resize(thumbnail, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     waves = cv2.dct(grey)[:_WAVES, :_WAVES].ravel()[1:] / _SIDE  # The first is the mean brightness.
     size = len(record.source) if isinstance(record.source, bytes) else record.source.stat().st_size
-    look = base64.b64encode(waves.astype("<f2").tobytes()).decode()
+    noise = max(_LEAST_NOISE, _NOISE_OF_ONE_PIXEL / math.sqrt(record.width * record.height))
+    look = base64.b64encode(np.append(waves, noise).astype("<f2").tobytes()).decode()
     return Fingerprint.of_file(record.name, size)._replace(look=look, labels=labels_digest(record))
 
 
@@ -53,8 +59,8 @@ def same_picture(one: Fingerprint, other: Fingerprint) -> bool:
         return one.size == other.size
     if one.look == other.look:
         return True
-    (first, second), (tolerance, _) = _directions([one, other])
-    return bool(np.linalg.norm(first - second) <= tolerance)
+    (first, second), tolerances = _directions([one, other])
+    return bool(np.linalg.norm(first - second) <= tolerances.max())
 
 
 def look_alikes(images: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> list[list[tuple[float, int]]]:
@@ -76,9 +82,10 @@ def look_alikes(images: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> 
 
 def _directions(images: Sequence[Fingerprint]) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
     """The looks at one contrast, (n, waves), and how far from each another file of the same picture may lie, (n,)."""
-    waves = np.array([np.frombuffer(base64.b64decode(each.look), "<f2") for each in images], np.float64)
+    looks = np.array([np.frombuffer(base64.b64decode(each.look), "<f2") for each in images], np.float64)
+    waves, noise = looks[:, :-1], looks[:, -1]
     contrast = np.maximum(np.linalg.norm(waves, axis=1), 1)
-    return waves / contrast[:, None], _NOISE / contrast + _NOISE_OF_CONTRAST
+    return waves / contrast[:, None], np.minimum(noise / contrast + _NOISE_OF_CONTRAST, _WIDEST)
 
 
 def _turned(look: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -5,7 +5,8 @@ others apply it within one node only. The lease is a file that its holder touche
 everywhere, and another run may take it once it has stopped changing.
 """
 
-import _thread
+import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -73,7 +74,7 @@ def _stop_if_replaced(loss: LeaseCompromise) -> None:
     with suppress(OSError):
         if loss.token.encode() not in path.read_bytes():
             warn_once(f"another run has taken over {path.parent}, so this one stops")
-            _thread.interrupt_main()
+            os.kill(os.getpid(), signal.SIGTERM)  # Not SIGINT, which a job in the background ignores.
 
 
 def _tidy(work_dir: Path) -> None:

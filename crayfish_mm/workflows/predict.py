@@ -68,7 +68,7 @@ def predict_sources(
         sources = [record.source for record in labelled if isinstance(record.source, Path)]
     images = list_images(sources, out)
     with staging(out) as scratch:
-        job = Job(predictor.card, predictor.card.has_masks, images, formats, out, scratch, labelled, views)
+        job = Job(predictor.card, images, formats, out, scratch, labelled, views)
         writers: list[Writer] = [*(writer_for(name)(job) for name in dict.fromkeys(formats)), AnimalWriter(job)]
         planned = [file for writer in writers for file in writer.planned()]
         with replacing_results(out, "predict", planned, find_old_results, keep_earlier) as run, ExitStack() as files:

@@ -40,6 +40,7 @@ def test_test_repeats_the_runs_scores_wherever_the_files_move(toys, toy_run, tmp
     stored = json.loads((toy_run / "metrics.json").read_text())
     for arguments in ([model], [DHBC, model, "--data", moved.parent]):
         scored = command("test", *arguments, "--split", "val")
+        assert len(scored.pop("warnings")) == (moved.parent in arguments)  # The later images are left out.
         assert scored == {key: stored[key] for key in scored}
     on_test = command("test", model, "--out", tmp_path / "report")
     assert (on_test["split"], on_test["images"], on_test["threshold"]) == ("test", 4, stored["threshold"])

@@ -37,7 +37,8 @@ def copy_run(source, folder, changes=None, blind=False):
     weights, card = dict(checkpoint.weights), checkpoint.card
     for level in range(3 * blind):
         weights[f"box_head.classes.{level}.4.bias"][card.classes.index("bar")] = -100
-    replace(checkpoint, weights=weights, card=replace(card, config=override(card.config, changes or {}))).write()
+    card = replace(card, config=override(card.config, changes or {}), run_id=str(folder))
+    replace(checkpoint, weights=weights, card=card).write()
 
 
 def stored_run(folder, score, changes=None, val="ab", instances=4, **stored):

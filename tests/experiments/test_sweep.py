@@ -61,12 +61,12 @@ def test_mistakes_show_before_any_training(path, changes, message, toys, tmp_pat
 
 def test_a_failure_stops_nothing_and_a_second_go_does_only_what_is_left(tmp_path, capsys):
     data, out = write_toys(tmp_path / "toys", 8), tmp_path / "out"
-    variants = {"Broken": dict(config=DHBC, options={"load_from": "gone.ckpt"}), "好": dict(config=DHBC)}
+    variants = {"Broken": dict(config=DHBC, options={"data.mirror_pairs": [["disc", "gone"]]}), "好": dict(config=DHBC)}
     (tmp_path / "sweep.py").write_text(f"variants = {variants!r}", encoding="utf-8")
     arguments = ["sweep", str(tmp_path / "sweep.py"), "--work-dir", str(out), "--seeds", "0", *as_options(shared(data))]
     assert main(arguments) == 2
     assert "1 of 2 runs failed" in capsys.readouterr().err
-    assert "gone.ckpt" in (out / "broken" / "seed0" / "train.log").read_text()
+    assert "no class 'gone'" in (out / "broken" / "seed0" / "train.log").read_text()
     assert json.loads((out / "好" / "seed0" / "metrics.json").read_text())["epochs"] == 1
 
     split = (out / "split.json").read_text()

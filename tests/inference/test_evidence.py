@@ -149,10 +149,10 @@ def test_one_model_gives_lengths_and_sex_in_one_record(predict):
 
 def test_a_scale_is_refused_where_nothing_is_measured(predict):
     outputs = {"boxes": np.float32([[10, 10, 50, 50]]), "scores": np.float32([[0.9]])}
-    (animal,) = predict(outputs, painted([]), ["shrimp"]).animals
+    (animal,) = predict(outputs, painted([]), ["shrimp"], decoder="boxes").animals
     assert (animal.label, animal.length, animal.sex) == ("shrimp", None, None)
     with pytest.raises(CrayfishError, match="finds boxes only"):
-        predict(outputs, painted([]), ["shrimp"], mm_per_pixel=0.5)
+        predict(outputs, painted([]), ["shrimp"], decoder="boxes", mm_per_pixel=0.5)
 
 
 def test_400_animals_all_get_a_sex(predict):

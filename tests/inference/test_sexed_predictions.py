@@ -47,7 +47,12 @@ def model(toy_run, tmp_path, monkeypatch):
         (tmp_path / "photos" / f"{name}.json").write_text(json.dumps(labels))
     config = Settings.of(load_config(DHBC, {"model.mask_head": None, "data.root": "gone", "data.img_size": 96})).plain()
     card = replace(
-        Checkpoint.read(toy_run / "best.ckpt").card, classes=CLASSES, threshold=0.5, config=config, decoder="boxes"
+        Checkpoint.read(toy_run / "best.ckpt").card,
+        classes=CLASSES,
+        threshold=0.5,
+        run_id="sex",
+        config=config,
+        decoder="boxes",
     )
     Checkpoint(tmp_path / "sex.ckpt", card, build_detector(config["model"], 3).state_dict()).write()
     return tmp_path / "sex.ckpt"

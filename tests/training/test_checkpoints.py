@@ -68,7 +68,7 @@ def test_foreign_and_damaged_files_are_named_and_never_run(toy_run, tmp_path, mo
 
 def test_a_background_row_is_kept(toy_run, tmp_path):
     config = load_config("configs/rtdetr/rtdetr_r18.py", {"model.backbone": dict(type="mmdet.ResNet", depth=18)})
-    card = replace(Checkpoint.read(toy_run / "best.ckpt").card, config=config)
+    card = replace(Checkpoint.read(toy_run / "best.ckpt").card, config=config, run_id="another")
     weights, name = build_detector(config["model"], 2).state_dict(), "decoder.denoising.embedding.weight"
     weights[name][:] = torch.tensor([[1.0], [2.0], [9.0]])
     detector = build_detector(config["model"], 1)

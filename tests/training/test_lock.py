@@ -12,7 +12,7 @@ from crayfish_mm.training.lock import owning
 
 LEASE = 2.0
 
-# A run on another node of a file system without flock. It says when it has the folder, and how it ended.
+# A run on another node of a file system without flock. It says when it has the folder.
 OTHER_NODE = f"""
 import errno, fcntl, pathlib, socket, sys, time
 def flock(*args):
@@ -20,13 +20,9 @@ def flock(*args):
 fcntl.flock, socket.gethostname = flock, lambda: "node2"
 from crayfish_mm.training import lock
 lock._LEASE_SECONDS = {LEASE}
-try:
-    with lock.owning(pathlib.Path(sys.argv[1])):
-        print("running", flush=True)
-        for _ in range(600):
-            time.sleep(0.1)
-except KeyboardInterrupt:
-    print("stopped")
+with lock.owning(pathlib.Path(sys.argv[1])):
+    print("running", flush=True)
+    time.sleep(60)
 """
 
 
@@ -64,7 +60,7 @@ def test_a_suspended_run_stops_when_it_wakes_to_find_another(other_node, tmp_pat
     os.waitpid(other_node.pid, os.WUNTRACED)
     with owning(tmp_path):
         other_node.send_signal(signal.SIGCONT)
-        assert other_node.stdout.read() == "stopped\n"
+        assert other_node.wait() == -signal.SIGTERM
         assert (tmp_path / ".lease").exists()
 
 

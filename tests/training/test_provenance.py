@@ -39,7 +39,7 @@ def copy_as(source, out, names, change=lambda image: image, move=lambda x, y: (x
 
 
 CHANGES = {
-    "saved again": dict(quality=50),
+    "saved again": dict(quality=25),
     "with a comment": dict(quality="keep", comment=b"day 3"),
     "as PNG": dict(suffix=".png"),
     "enlarged": dict(change=lambda image: image.resize((2 * image.width, 2 * image.height))),

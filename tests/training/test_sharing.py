@@ -63,7 +63,9 @@ def stranger(toy_run, tmp_path, monkeypatch):
     Path("their_part.py").write_text("open('ran', 'w').close()\n")
     checkpoint = Checkpoint.read(toy_run / "best.ckpt")
     config = override(checkpoint.card.config, {"custom_imports.imports": ["their_part"]})
-    Checkpoint(Path("theirs.ckpt"), replace(checkpoint.card, config=config), checkpoint.weights).write()
+    Checkpoint(
+        Path("theirs.ckpt"), replace(checkpoint.card, config=config, run_id="theirs"), checkpoint.weights
+    ).write()
     yield "theirs.ckpt"
     sys.modules.pop("their_part", None)
 

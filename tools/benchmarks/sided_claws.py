@@ -1,7 +1,7 @@
 """Draw the synthetic sample with each claw labelled by its side, to see that mirrored pictures teach the right one.
 
-    python tools/benchmarks/sided_claws.py sided/
-    crayfish train configs/dhbc/dhbc_fast_demo.py --data sided/
+python tools/benchmarks/sided_claws.py sided/
+crayfish train configs/dhbc/dhbc_fast_demo.py --data sided/
 """
 
 import argparse

@@ -90,7 +90,7 @@ def _require_chosen_classes(labels: FolderLabels, options: ReadOptions) -> None:
     """Where all other labels are left out, a misspelt class would lose its labels without a word."""
     if options.aliases.get("*", "") is not None:
         return
-    present = {shape.label for sheet in labels.sheets for shape in sheet.shapes}.union(*labels.declared)
+    present = {shape.label for each in labels.images for shape in each.shapes}.union(*labels.declared)
     for name in options.classes or ():
         sources = [alias for alias, target in options.aliases.items() if target == name]
         if not any(fnmatch(class_key(label), class_key(source)) for label in present for source in sources):

@@ -28,7 +28,7 @@ class AnimalWriter(Writer):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self._rule = SexRule.for_card(job.card)
-        self._blank = blank_animal(job.card.classes, job.has_masks, bool(self._rule))
+        self._blank = blank_animal(job.card.classes, job.card.has_masks, bool(self._rule))
         self._tables = [kind for kind in ("csv", "jsonl") if kind in job.formats]
         self._subjects = self._subjects_of(job.views) if job.views else {}
         self._views: dict[str, list[tuple[Path, Animal]]] = defaultdict(list)

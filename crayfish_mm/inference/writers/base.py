@@ -24,7 +24,6 @@ class Job:
     """
 
     card: ModelCard
-    has_masks: bool
     images: Mapping[Path, Path]
     formats: Collection[str]
     out: Path
