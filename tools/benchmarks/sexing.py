@@ -12,14 +12,13 @@ from collections import Counter
 from pathlib import Path
 
 from crayfish_mm import Predictor, evaluate
-from crayfish_mm.common.images import find_images
 from crayfish_mm.data.sample import write_sample
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("models", type=Path, nargs="+")
+    parser.add_argument("--images", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=3000, help="`sample-sex` itself is seed 0")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -27,11 +26,12 @@ def main() -> None:
             write_sample(Path(scratch, str(gonads)), args.images, args.seed, sex=True, gonads=gonads)
             for gonads in (True, False)
         )
-        metrics = evaluate(args.model, shown)
-        print("With gonads:", {name: value for name, value in metrics.items() if name.startswith("sex_")})
-        predictor = Predictor(args.model)
-        answers = Counter(animal.sex for image in find_images(bare) for animal in predictor(image).animals)
-        print("Without gonads:", dict(answers))
+        for model in args.models:
+            predictor, metrics = Predictor(model), evaluate(model, shown)
+            print(f"{model}, which asks for evidence of {predictor.card.sex_threshold}")
+            print("With gonads:", {name: value for name, value in metrics.items() if name.startswith("sex_")})
+            answers = Counter(animal.sex for result in predictor.predict(bare) for animal in result.animals)
+            print("Without gonads:", dict(answers))
 
 
 if __name__ == "__main__":
