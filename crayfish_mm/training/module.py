@@ -58,8 +58,8 @@ class DetectorTraining(LightningModule):
         }
         factors = pretrained | schedule.lr_factors
         optimizer = build_optimizer(self.detector, self.settings.optimizer, factors, schedule.paramwise_cfg)
-        self._batches_per_epoch = len(self.trainer.datamodule.batches())  # type: ignore[attr-defined]
         if schedule.param_scheduler is not None:
+            self._batches_per_epoch = len(self.trainer.datamodule.batches())  # type: ignore[attr-defined]
             self._schedulers = ParamSchedulers(optimizer, schedule, self._batches_per_epoch)
         return optimizer
 

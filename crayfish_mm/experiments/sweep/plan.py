@@ -18,6 +18,7 @@ from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.split import save_split, split_dataset
 from crayfish_mm.data.split.saved import spare_other_split
 from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.registry import TRANSFORMS, build
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.provenance import first_change
 from crayfish_mm.training.scaling import chosen_before
@@ -99,6 +100,8 @@ def plan(path: str, overrides: Mapping[str, Any], work_dir: Path | None) -> Swee
     for settings in {run.variant: run.settings for run in runs if not run.finished}.values():
         settings.custom_imports.load()
         build_detector(settings.model, len(dataset.classes))
+        for transform in settings.data.augment:
+            build(TRANSFORMS, transform, classes=dataset.classes)
     for run in runs:
         if not run.finished:
             save_config(run.folder / "config.py", run.settings.plain())

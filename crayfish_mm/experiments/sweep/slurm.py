@@ -9,7 +9,9 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import replacing
 from crayfish_mm.experiments.sweep.plan import Sweep
 from crayfish_mm.models.detectors.base import build_detector
+from crayfish_mm.training.downloads import is_address
 from crayfish_mm.training.fit import load_pretrained
+from crayfish_mm.training.starting_weights import read_starting_weights
 
 _SCRIPT = """\
 #!/bin/bash
@@ -44,7 +46,10 @@ def submit(sweep: Sweep) -> str:
     if not shutil.which("sbatch"):
         raise CrayfishError("--slurm needs SLURM's `sbatch`, which is not on the PATH; run this on a login node")
     for settings in {run.variant: run.settings for run in runs}.values():
-        load_pretrained(build_detector(settings.model, 1))
+        if is_address(settings.load_from):
+            read_starting_weights(settings.load_from)
+        elif not settings.load_from:
+            load_pretrained(build_detector(settings.model, 1))
 
     tasks = (f"{i}) run {shlex.join([str(run.folder / 'train.log'), *run.command])} ;;" for i, run in enumerate(runs))
     script = sweep.folder / "sweep.sbatch"

@@ -114,7 +114,8 @@ class MMDetector(Detector):
         device, theirs = raw[0].device, [self._sample(input_shape) for _ in samples]
         for sample, given in zip(theirs, samples, strict=True):
             if tuple(shape := given.get("img_shape", input_shape)) != tuple(input_shape):
-                sample.set_metainfo({"img_shape": tuple(shape)})  # The rest is padding, which a DETR masks out.
+                # The rest is padding, which a DETR masks out. It must still keep a cell for each of its queries.
+                sample.set_metainfo({"img_shape": tuple(max(side, self.min_side) for side in shape)})
             ours = given.gt_instances
             masks = {"masks": pasted(ours, sample.pad_shape)} if self.has_masks else {}
             sample.gt_instances = InstanceData(bboxes=ours.bboxes.to(device), labels=ours.labels.to(device), **masks)
