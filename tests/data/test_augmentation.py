@@ -49,7 +49,9 @@ def test_masks_and_boxes_follow_the_pixels(picture, seed, resize):
     pixels, labels = augmented(picture, GEOMETRY, seed, resize)[0, 0, 0]
     painted = pixels * (pixels.min(2, keepdims=True) < 40) / 255  # without the grey border
     from_labels, boxed = np.zeros((40, 40, 3)), np.zeros((160, 160, 3), bool)
-    for box, label, (left, top, width, height), crop in zip(*vars(labels).values(), strict=True):
+    for box, label, (left, top, width, height), crop in zip(
+        labels.boxes, labels.class_ids, labels.mask_windows, labels.mask_crops, strict=True
+    ):
         from_labels[top : top + height, left : left + width, label] += crop / 255
         x1, y1, x2, y2 = box.round().astype(int)
         boxed[max(y1 - 1, 0) : y2 + 1, max(x1 - 1, 0) : x2 + 1, label] = True

@@ -36,7 +36,9 @@ def test_whole_animals_arrive_with_their_labels_and_cover_none(tmp_path_factory,
     heads, tails, loners = np.bincount(labels.class_ids)
     assert heads == tails and heads + loners > 2
     painted = np.zeros((96, 96, 3))
-    for _, label, (left, top, width, height), crop in zip(*vars(labels).values(), strict=True):
+    for _, label, (left, top, width, height), crop in zip(
+        labels.boxes, labels.class_ids, labels.mask_windows, labels.mask_crops, strict=True
+    ):
         painted[top : top + height, left : left + width, label] += crop / 255
     assert np.abs(cv2.resize(pixels / 255, (96, 96), interpolation=cv2.INTER_AREA) - painted).max() < 0.75
     assert painted.sum((0, 1)) == pytest.approx(pixels.sum((0, 1)) / 255 / 4, rel=0.04)
