@@ -6,5 +6,6 @@ model = dict(
     neck=dict(width=96, hidden=384, heads=4),
     decoder=dict(width=96, hidden=384, heads=4),
 )
+sexing = dict(second_look=True)
 optimizer = dict(lr=0.004)
 schedule = dict(pretrained_factor=0.12)

@@ -43,6 +43,7 @@ class SexRule:
         owner_margin: How much worse every other way of sharing out the gonads must fit, in squared offsets.
         add_scores: Whether the evidence for a sex is the sum of its two best scores on one spot, instead of the best.
             A DETR learns to give each object one box, so when two of its queries find a gonad they share its score.
+        second_look: Whether a picture with weak evidence is run again, mirrored. See inference/second_look.py.
     """
 
     animal: str = "cray"
@@ -55,6 +56,7 @@ class SexRule:
     max_offset: float = 0.85
     owner_margin: float = 0.2
     add_scores: bool = False
+    second_look: bool = False
 
     def __post_init__(self) -> None:
         if len({self.animal, self.female, self.male}) < 3:
@@ -86,7 +88,7 @@ class SexRule:
         which would turn weak evidence into answers, and a good model's is needlessly high.
         """
         usual = cls.for_classes(classes)
-        if not usual and not settings:
+        if not usual and settings.keys() <= {"second_look"}:  # A shipped config sets that one, whatever the data.
             return None
         known = [field.name for field in fields(cls)]
         for key in settings.keys() - known:

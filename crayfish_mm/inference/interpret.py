@@ -16,7 +16,7 @@ from crayfish_mm.common.images import Pixels
 from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.detection.instances import Instances
 from crayfish_mm.detection.model_limits import limit_reached
-from crayfish_mm.detection.postprocess import FAINT, TOO_MANY, Outputs, check_finite, over_max_det, postprocess
+from crayfish_mm.detection.postprocess import FAINT, TOO_MANY, Outputs, over_max_det, postprocess
 from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.inference.results import Result
 
@@ -25,7 +25,6 @@ def interpret(
     outputs: Outputs, plan: ResizePlan, pixels: Pixels | None, card: ModelCard, conf: float, max_det: int | None
 ) -> Result:
     """`pixels` are the network's input. Without them, there is less evidence that a claw is missing."""
-    check_finite(outputs)
     rule = SexRule.for_card(card)
     roles = part_roles(card.classes) if card.has_masks else {}
 

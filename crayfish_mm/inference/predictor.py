@@ -15,11 +15,12 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import ImageSource, Photo, Pixels, from_pil, open_image
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
-from crayfish_mm.detection.postprocess import Outputs
+from crayfish_mm.detection.postprocess import Outputs, check_finite
 from crayfish_mm.detection.resize import ResizePlan, batches_by_shape
 from crayfish_mm.inference.inputs import expand_source
 from crayfish_mm.inference.interpret import interpret
 from crayfish_mm.inference.results import Result
+from crayfish_mm.inference.second_look import with_second_look
 from crayfish_mm.runtime.backends import open_export
 from crayfish_mm.runtime.backends.base import ExportedNetwork, is_export
 from crayfish_mm.runtime.frames import VideoFrame
@@ -113,14 +114,19 @@ class Predictor:
             inputs = [plans[index].pad(plans[index].resize(images[index][0].pixels)) for index in group]
             answers = self.network.batch(inputs) if len(inputs) > 1 else [self.network(inputs[0])]
             for index, pixels, outputs in zip(group, inputs, answers, strict=True):
-                result = self.result(outputs, plans[index], pixels, conf)
+                result = self.result(self.confirmed(outputs, plans[index], pixels), plans[index], pixels, conf)
                 results[index] = replace(result, mm_per_pixel=scale, source=images[index][1])
         return [results[index] for index in range(len(images))]
+
+    def confirmed(self, outputs: Outputs, plan: ResizePlan, pixels: Pixels) -> Outputs:
+        """The network's `outputs` for its input `pixels`, checked, and after any second look at weak gonads."""
+        check_finite(outputs)
+        return with_second_look(outputs, self.network, pixels, plan, self.card)
 
     def result(
         self, outputs: Outputs, plan: ResizePlan, pixels: Pixels | None = None, conf: float | None = None
     ) -> Result:
-        """What the network's `outputs` come to. `pixels` are its input."""
+        """What the `confirmed` outputs come to. `pixels` are the network's input."""
         return interpret(outputs, plan, pixels, self.card, self.conf if conf is None else conf, self.max_det)
 
     def checked_scale(self, mm_per_pixel: float | None) -> float | None:

@@ -20,7 +20,7 @@ from crayfish_mm.evaluation.sexing import match_animals, true_animals
 from crayfish_mm.inference.predictor import Predictor
 
 _MOST_ANIMALS = 1000  # This many are enough with their gonads, and as many without.
-_PAINTINGS = 4  # How many times at most an image is painted, each time differently.
+_PAINTINGS = 3  # How many times at most an image is painted, each time differently.
 
 _FALSE_ANSWERS = 0.01  # The share of painted animals that may get a sex. A few paintings do look like a gonad.
 _LOST_ANSWERS = 0.02  # The share of visible gonads that may be given up for a margin of safety.
@@ -33,7 +33,8 @@ def choose_sex_threshold(predictor: Predictor, val: Sequence[Record]) -> float |
     if not (rule := SexRule.for_card(predictor.card)):
         return None
     predictor = copy(predictor)
-    predictor.card = replace(predictor.card, sex_threshold=SexRule.gonad_score)  # It will add up evidence this way.
+    # With the highest threshold, every animal gets the second look that it could get with any other.
+    predictor.card = replace(predictor.card, sex_threshold=_HIGHEST)
     visible, painted = (
         list(itertools.islice(_evidence(predictor, rule, val, paint), _MOST_ANIMALS)) for paint in (False, True)
     )

@@ -63,7 +63,7 @@ class Settings(Section):
     optimizer: dict[str, Any]
     schedule: ScheduleSettings
     max_det: Annotated[int, Field(gt=10)] = 100
-    sexing: dict[str, str | float] = Field(default_factory=dict)
+    sexing: dict[str, str | bool | float] = Field(default_factory=dict)
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     devices: PositiveInt = 1
     num_nodes: PositiveInt = 1

@@ -67,7 +67,8 @@ def _time(predictor: Predictor, image: ImageSource, masks: str) -> tuple[list[fl
     photo = lap(predictor.read(image))
     plan = predictor.plan(photo.width, photo.height)
     pixels = lap(plan.pad(plan.resize(photo.pixels)))
-    result = lap(predictor.result(lap(predictor.network(pixels)), plan, pixels))
+    outputs = lap(predictor.confirmed(predictor.network(pixels), plan, pixels))
+    result = lap(predictor.result(outputs, plan, pixels))
     lap(result.rles if masks == "rle" else result.polygons)
     return np.diff(marks).tolist(), result
 

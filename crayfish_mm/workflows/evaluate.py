@@ -20,7 +20,6 @@ from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample import locate
 from crayfish_mm.data.split import apply_split
 from crayfish_mm.detection.card import ModelCard
-from crayfish_mm.detection.postprocess import check_finite
 from crayfish_mm.evaluation.coco_predictions import CocoPredictions
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD, Evaluator, Scores
 from crayfish_mm.evaluation.objects import Objects
@@ -175,7 +174,7 @@ def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
     found = []
     for index, pixels in progress_bar(loaded, total=len(images), unit="image"):
-        check_finite(outputs := network(pixels))
+        outputs = predictor.confirmed(network(pixels), images.plans[index], pixels)
         found.append(evaluator.detect(outputs, images.plans[index], card.nms_iou, card.decoder))
     return found
 
