@@ -113,13 +113,12 @@ def files(config: Mapping[str, Any], given_root: str | None, unused: list[str]) 
     # With `format_only`, the test file lists images and has no labels.
     if any(evaluator.get("format_only") for evaluator in as_list(config.get("test_evaluator"))):
         splits["test"] = []
-    if given_root is not None:
-        named = [each for each in splits["train"] if each.values.get("ann_file") and type_of(each.values) in _COCO]
-        if not named or not all(Path(given_root, each.values["ann_file"]).is_file() for each in named):
-            if not all(each.is_placeholder for each in splits["train"]):
-                unused.append(f"the dataloaders' annotation files, which are not in {given_root}")
+    if given_root is not None and splits["train"] and not _holds(given_root, splits["train"]):
+        first_root, named_files = splits["train"][0].root, not all(each.is_placeholder for each in splits["train"])
+        splits = {split: [_moved(each, first_root, given_root) for each in found] for split, found in splits.items()}
+        if not _holds(given_root, splits["train"]):
+            unused += [f"the dataloaders' annotation files, which are not in {given_root}"] if named_files else []
             return {}
-        splits = {split: [_moved(each, named[0].root, given_root) for each in found] for split, found in splits.items()}
     if all(each.is_placeholder for each in splits["train"]):
         return {}
 
@@ -141,6 +140,13 @@ def files(config: Mapping[str, Any], given_root: str | None, unused: list[str]) 
     return {"data.root": str(root), "data.read.files": entries}
 
 
+def _holds(folder: Path | str, found: list[Source]) -> bool:
+    """Whether these are all COCO files that lie in `folder`."""
+    if not all(type_of(each.values) in _COCO and each.values.get("ann_file") for each in found):
+        return False
+    return all(each.labels.is_file() and not _inside(each.labels, folder).startswith("../") for each in found)
+
+
 def _moved(source: Source, old_root: Path, new_root: str) -> Source:
     if source.root != old_root:
         return source
@@ -148,7 +154,9 @@ def _moved(source: Source, old_root: Path, new_root: str) -> Source:
 
 
 def _common_root(found: list[Source]) -> Path:
-    if len({source.root for source in found}) == 1 and found[0].values.get("data_root"):
+    """`data_root`, unless the data sets differ in it or give their files by full paths."""
+    shared = len({source.root for source in found}) == 1 and found[0].values.get("data_root")
+    if shared and all(source.labels.is_relative_to(source.root) for source in found):
         return found[0].root
     folders = [folder.absolute() for source in found for folder in (source.labels.parent, source.images)]
     return Path(os.path.commonpath(folders))

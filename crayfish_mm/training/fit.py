@@ -206,4 +206,5 @@ def _quiet_lightning() -> Iterator[None]:
         warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
         # DDP says this of 1x1 kernels, whose two memory layouts are the same.
         warnings.filterwarnings("ignore", message="Grad strides do not match bucket view strides")
+        warnings.filterwarnings("ignore", message="torch.meshgrid: in an upcoming release")  # MMDetection calls it so.
         yield

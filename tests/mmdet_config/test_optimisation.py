@@ -7,7 +7,7 @@ import torch
 from lightning import Callback
 from mmdet.registry import MODELS
 from mmengine import Config, DefaultScope
-from mmengine.model import BaseModel
+from mmengine.model import BaseModel, revert_sync_batchnorm
 from mmengine.optim import build_optim_wrapper
 from mmengine.runner import Runner
 from torch import nn
@@ -108,6 +108,38 @@ param_scheduler = [dict(type="LinearLR", start_factor=0.1, by_epoch=False, end=5
     train(file, img_size=64, work_dir=tmp_path / "run", callbacks=[Watch()], cfg_options={"data.workers": 0})
     expected = [rate for rate, _ in runners_rates(file, 3, tmp_path, batch_size=2)]
     assert seen == pytest.approx([expected[batch] for batch in (1, 2, 4, 5, 7, 8)])
+
+
+@pytest.mark.parametrize("base", [FCOS, RTMDET])
+def test_a_run_changes_the_weights_as_mmdetections_own_steps_do(base, coco, tmp_path):
+    more = "param_scheduler = []\ncustom_hooks = []\noptim_wrapper = dict(optimizer=dict(_delete_=True, type='SGD', "
+    file = write_config(tmp_path, base, coco, more + "lr=0.01, momentum=0.9, weight_decay=0.1))")
+    config = Config.fromfile(file)
+    if base == RTMDET:
+        config.model.neck.in_channels = [32, 64, 128]
+    theirs = revert_sync_batchnorm(MODELS.build(config.model)).train()
+    wrapper = build_optim_wrapper(theirs, config.optim_wrapper)
+
+    class StepTheirsToo(Callback):
+        def on_train_start(self, trainer, module):
+            theirs.load_state_dict(module.detector.as_mmdet().state_dict())
+            self.start = copy.deepcopy(dict(theirs.named_parameters()))
+
+        def on_train_batch_start(self, trainer, module, batch, index):
+            samples = batch.samples()
+            for sample in samples:
+                del sample.gt_instances.mask_windows, sample.gt_instances.mask_crops
+            theirs.train_step(dict(inputs=list(batch.images.flip(1)), data_samples=samples), wrapper)
+
+        def on_train_end(self, trainer, module):
+            ours = dict(module.detector.as_mmdet().named_parameters())
+            self.apart, self.moved = (
+                sum((weight - other[name]).square().sum() for name, weight in theirs.named_parameters()).sqrt()
+                for other in (ours, self.start)
+            )
+
+    train(file, epochs=1, img_size=160, work_dir=tmp_path / "run", callbacks=[both := StepTheirsToo()])
+    assert both.apart < 0.01 * both.moved
 
 
 def test_our_epochs_option_stretches_the_schedule_and_theirs_does_not(tmp_path):

@@ -111,9 +111,9 @@ def test_mistakes_that_show_at_the_start_of_a_run(changes, message, coco, tmp_pa
 
 @pytest.mark.slow
 def test_mask_rcnn_learns_the_toys_from_imagenet_weights(toys, tmp_path):
-    config = write_config(tmp_path, more="optim_wrapper = dict(optimizer=dict(lr=0.01))")
+    config = write_config(tmp_path, more="optim_wrapper = dict(optimizer=dict(lr=0.0025))")
     backbone = dict(type="ResNet", depth=18, frozen_stages=1, init_cfg=dict(type="Pretrained"))
     backbone["init_cfg"]["checkpoint"] = "torchvision://resnet18"
     changes = QUICK | {"model.backbone": backbone, "param_scheduler.0.end": 30, "train_cfg.val_interval": 12}
-    run = train(config, toys, img_size=128, batch_size=2, work_dir=tmp_path / "run", cfg_options=changes)
+    run = train(config, toys, epochs=24, img_size=128, batch_size=2, work_dir=tmp_path / "run", cfg_options=changes)
     assert run.metrics["segm_mAP_50"] > 0.9

@@ -77,6 +77,14 @@ def test_other_data_is_read_by_the_configs_files_only_if_it_has_them(coco, tmp_p
     assert (other.read.files, other.read.classes) == ((), ("disc", "bar"))
 
 
+def test_files_that_are_given_by_full_paths(coco, toys, tmp_path):
+    paths = {"ann_file": str(coco / "north" / "labels.json"), "data_prefix.img": str(coco / "north" / "photos")}
+    changes = {f"train_dataloader.dataset.{key}": path for key, path in paths.items()}
+    for root, expected in ((None, ["labels.json"]), (coco, ["north/labels.json"]), (toys, [])):
+        data = settings_of(tmp_path, changes=changes | ({"data.root": str(root)} if root else {})).data
+        assert (data.root, [each.labels for each in data.read.files]) == (str(root or coco / "north"), expected)
+
+
 def test_back_ends_and_hooks_become_loggers_and_callbacks(tmp_path):
     more = """
 visualizer = dict(vis_backends=[dict(type="WandbVisBackend", init_kwargs=dict(project="p")),
