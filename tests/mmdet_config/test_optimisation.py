@@ -15,6 +15,7 @@ from torch import nn
 from crayfish_mm import train
 from crayfish_mm.config import load_config
 from crayfish_mm.models.detectors.base import build_network
+from crayfish_mm.models.mmdet_masks import pasted
 from crayfish_mm.training.ema import MovingAverage
 from crayfish_mm.training.optimizers import build_optimizer
 from crayfish_mm.training.param_schedulers import ParamSchedulers
@@ -110,7 +111,7 @@ param_scheduler = [dict(type="LinearLR", start_factor=0.1, by_epoch=False, end=5
     assert seen == pytest.approx([expected[batch] for batch in (1, 2, 4, 5, 7, 8)])
 
 
-@pytest.mark.parametrize("base", [FCOS, RTMDET])
+@pytest.mark.parametrize("base", [MASK_RCNN, FCOS, RTMDET, DINO])
 def test_a_run_changes_the_weights_as_mmdetections_own_steps_do(base, coco, tmp_path):
     more = "param_scheduler = []\ncustom_hooks = []\noptim_wrapper = dict(optimizer=dict(_delete_=True, type='SGD', "
     file = write_config(tmp_path, base, coco, more + "lr=0.01, momentum=0.9, weight_decay=0.1))")
@@ -128,8 +129,11 @@ def test_a_run_changes_the_weights_as_mmdetections_own_steps_do(base, coco, tmp_
         def on_train_batch_start(self, trainer, module, batch, index):
             samples = batch.samples()
             for sample in samples:
+                if base == MASK_RCNN:
+                    sample.gt_instances.masks = pasted(sample.gt_instances, batch.images.shape[2:])
                 del sample.gt_instances.mask_windows, sample.gt_instances.mask_crops
-            theirs.train_step(dict(inputs=list(batch.images.flip(1)), data_samples=samples), wrapper)
+            with torch.random.fork_rng([]):  # Both sides then draw the same samples and the same noise.
+                theirs.train_step(dict(inputs=list(batch.images.flip(1)), data_samples=samples), wrapper)
 
         def on_train_end(self, trainer, module):
             ours = dict(module.detector.as_mmdet().named_parameters())
@@ -138,8 +142,10 @@ def test_a_run_changes_the_weights_as_mmdetections_own_steps_do(base, coco, tmp_
                 for other in (ours, self.start)
             )
 
-    train(file, epochs=1, img_size=160, work_dir=tmp_path / "run", callbacks=[both := StepTheirsToo()])
-    assert both.apart < 0.01 * both.moved
+    # Mask R-CNN takes one step. After that, rounding errors would make the two sides sample different proposals.
+    sizes = {"epochs": 1, "img_size": 160, "batch_size": 6 if base == MASK_RCNN else 2}
+    train(file, work_dir=tmp_path / "run", callbacks=[both := StepTheirsToo()], **sizes)
+    assert both.apart < (0.05 if base == MASK_RCNN else 0.01) * both.moved
 
 
 def test_our_epochs_option_stretches_the_schedule_and_theirs_does_not(tmp_path):

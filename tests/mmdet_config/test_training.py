@@ -110,10 +110,8 @@ def test_mistakes_that_show_at_the_start_of_a_run(changes, message, coco, tmp_pa
 
 
 @pytest.mark.slow
-def test_mask_rcnn_learns_the_toys_from_imagenet_weights(toys, tmp_path):
-    config = write_config(tmp_path, more="optim_wrapper = dict(optimizer=dict(lr=0.0025))")
-    backbone = dict(type="ResNet", depth=18, frozen_stages=1, init_cfg=dict(type="Pretrained"))
-    backbone["init_cfg"]["checkpoint"] = "torchvision://resnet18"
-    changes = QUICK | {"model.backbone": backbone, "param_scheduler.0.end": 30, "train_cfg.val_interval": 12}
-    run = train(config, toys, epochs=24, img_size=128, batch_size=2, work_dir=tmp_path / "run", cfg_options=changes)
-    assert run.metrics["segm_mAP_50"] > 0.9
+def test_rtmdet_ins_learns_the_toys_with_its_own_recipe(toys, tmp_path):
+    small = {"model.backbone.init_cfg": None, "model.backbone.widen_factor": 0.125, "model.test_cfg.max_per_img": 20}
+    options = {"epochs": 30, "img_size": 128, "batch_size": 4, "cfg_options": small | {"param_scheduler.0.end": 20}}
+    run = train("mmdet::rtmdet/rtmdet-ins_tiny_8xb32-300e_coco.py", toys, work_dir=tmp_path / "run", **options)
+    assert run.metrics["segm_mAP_50"] > 0.8

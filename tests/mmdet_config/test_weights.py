@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from mmdet.registry import MODELS
@@ -118,6 +119,18 @@ def test_offline_the_error_says_where_to_put_the_file_and_then_it_loads(offline)
     assert resnet18("torchvision://resnet18").layer4[1].conv2.weight.equal(referee.layer4[1].conv2.weight)
     with pytest.raises(CrayfishError, match=r"does not fit this mmdet\.ResNet"):
         resnet18("torchvision://resnet18", depth=34)
+
+
+@pytest.mark.slow
+def test_torchvisions_resnet_comes_from_the_hub_and_computes_the_same_maps():
+    try:
+        timm_weights.download("resnet18.tv_in1k")
+    except CrayfishError:
+        pytest.skip("needs the Hugging Face hub")
+    referee, image = timm.create_model("resnet18.tv_in1k", pretrained=True).eval(), torch.randn(1, 3, 64, 64)
+    ours = resnet18("torchvision://resnet18")
+    ours.eval()
+    torch.testing.assert_close(ours(image)[-1], referee.forward_features(image), rtol=1e-3, atol=1e-3)
 
 
 def test_an_address_is_downloaded_once(tmp_path, monkeypatch):

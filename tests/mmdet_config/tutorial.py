@@ -33,7 +33,7 @@ _RPN = """rpn_head=dict(in_channels=32, feat_channels=32, anchor_generator=dict(
 _ONE_STAGE = "bbox_head=dict(num_classes=2, in_channels=32, feat_channels=64, stacked_convs=1)"
 SMALL = {
     MASK_RCNN: f"""model = dict({_RESNET18}, {_FPN}, {_RPN},
-        train_cfg=dict(rcnn=dict(sampler=dict(num=32))),
+        train_cfg=dict(rpn_proposal=dict(max_per_img=10), rcnn=dict(sampler=dict(num=32))),
         roi_head=dict(bbox_roi_extractor={_POOLING}, mask_roi_extractor={_POOLING}, bbox_head={_BOX_HEAD},
                       mask_head=dict(in_channels=32, conv_out_channels=16, num_convs=1, num_classes=2)))""",
     "cascade_rcnn/cascade-rcnn_r50_fpn_1x_coco.py": f"""model = dict({_RESNET18}, {_FPN}, {_RPN},
