@@ -98,7 +98,8 @@ def _vetted(node: Any, where: str) -> Any:
     if isinstance(node, Mapping):
         return {_vetted(key, where): _vetted(value, f"{where}.{key}") for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [_vetted(item, where) for item in node]
+        items = [_vetted(item, where) for item in node]
+        return tuple(items) if where.endswith(".basesize_ratio_range") else items  # SSD's anchors insist on a tuple.
     key = where.rpartition(".")[2]
     if key in _WEIGHTS_KEYS and node:
         raise CrayfishError(f"{where}: only a backbone can be given weights; start a whole model with --load-from")
