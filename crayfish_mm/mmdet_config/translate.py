@@ -129,6 +129,7 @@ def _changes(
 
 def _their_model(model: Mapping[str, Any], load_from: Any) -> tuple[dict[str, Any], Changes]:
     """The model as our adapter takes it, and the settings that MMDetection keeps inside it."""
+    model = _with_plain_sync_bn(model)
     result = {**model, "type": f"mmdet.{type_of(model)}"}
     changes: Changes = {"sync_bn": any(type_of(node) == "SyncBN" for node in _nodes(model))}
     if type_of(start := result.get("init_cfg")) == "Pretrained":
@@ -187,6 +188,15 @@ def _is_used(config: Mapping[str, Any], name: str) -> bool:
     used = [config[key] for key in config.keys() & (OUR_KEYS | THEIR_KEYS)]
     value = config[name]
     return any(node == value or (isinstance(value, str) and str(node).startswith(value)) for node in _nodes(used))
+
+
+def _with_plain_sync_bn(node: Any) -> Any:
+    """MMCV's own MMSyncBN cannot even be built in a single process."""
+    if isinstance(node, Mapping):
+        return {key: _with_plain_sync_bn(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return type(node)(map(_with_plain_sync_bn, node))
+    return "SyncBN" if node == "MMSyncBN" else node
 
 
 def _nodes(node: Any) -> Iterator[Any]:

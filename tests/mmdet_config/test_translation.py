@@ -1,9 +1,11 @@
 import pytest
+import torch
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.notices import warn_once
 from crayfish_mm.config import load_config
 from crayfish_mm.mmdet_config.translate import OUR_KEYS
+from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.settings import Settings
 from tests.mmdet_config.tutorial import MASK_RCNN, RTMDET, write_config
 
@@ -128,3 +130,21 @@ def test_a_base_written_for_mmdetections_own_tree_says_how_to_name_it(tmp_path):
     (tmp_path / "mine.py").write_text(f"_base_ = '../{MASK_RCNN}'")
     with pytest.raises(CrayfishError, match=f"write 'mmdet::{MASK_RCNN}'"):
         load_config(tmp_path / "mine.py")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "gn+ws/faster-rcnn_r50_fpn_gn-ws-all_1x_coco.py",
+        "grid_rcnn/grid-rcnn_r50_fpn_gn-head_1x_coco.py",
+        "pvt/retinanet_pvt-t_fpn_1x_coco.py",
+        "ssd/ssd300_coco.py",
+        "strong_baselines/mask-rcnn_r50_fpn_rpn-2conv_4conv1fc_syncbn-all_lsj-50e_coco.py",
+    ],
+)
+def test_families_with_habits_of_their_own_predict(name):
+    detector = build_detector(Settings.of(load_config(f"mmdet::{name}")).model, 2).eval()
+    detector.drop_score_threshold()
+    (outputs,) = detector.outputs(torch.zeros(1, 3, 320, 320, dtype=torch.uint8))
+    assert len(outputs["boxes"]) > 0 and outputs["scores"].shape[1] == 2

@@ -47,7 +47,7 @@ class MMDetBackbone(nn.Module):
         super().__init__()
         spec = dict(spec)
         self.name, self.pretrained, self.prefix = spec["type"], spec.pop("pretrained", None), "backbone"
-        if isinstance(start := spec.get("init_cfg"), Mapping) and start.get("type") == "Pretrained":
+        if isinstance(start := spec.get("init_cfg"), Mapping) and start.get("checkpoint"):
             self.pretrained, self.prefix = spec.pop("init_cfg").get("checkpoint"), start.get("prefix") or self.prefix
         self.body = build_initialised(spec)
         if not self.pretrained and "norm_eval" not in spec:

@@ -23,6 +23,9 @@ from crayfish_mm.models.scale import scale_argument, scale_named
 from crayfish_mm.models.trial import TRIAL_SHAPE, blaming, blank_maps, check_maps, one_object, without_side_effects
 from crayfish_mm.registry import MMDET, MODELS, Spec, build
 
+# These parts of MMCV and MMDetection call `Tensor.view`, which fails on channels-last tensors.
+_USE_VIEWS = ("ConvWS2d", "ConvAWS2d", "GridHead")
+
 
 class Detector(nn.Module):
     """Takes images (batch, 3, height, width) of RGB values from 0 to 255, of any dtype.
@@ -196,8 +199,10 @@ def per_image(outputs: Mapping[str, Tensor]) -> list[Outputs]:
 
 
 def channels_last(detector: Detector) -> Detector:
+    """Store the convolutions' weights in the layout in which they run fastest, where their code allows it."""
+    left = {weight for part in detector.modules() if type(part).__name__ in _USE_VIEWS for weight in part.parameters()}
     for parameter in detector.parameters():
-        if parameter.ndim == 4:
+        if parameter.ndim == 4 and parameter not in left:
             parameter.data = parameter.data.contiguous(memory_format=torch.channels_last)
     return detector
 

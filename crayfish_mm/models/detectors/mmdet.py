@@ -63,6 +63,8 @@ class MMDetector(Detector):
         self.heads = build_initialised(parts | {"backbone": {"type": nn.Identity}, "neck": {"type": nn.Identity}})
         if not getattr(self.heads, "with_bbox", False):
             raise CrayfishError(f"{self.name} is not a detector that finds boxes")
+        if (head := getattr(self.heads, "bbox_head", None)) and not hasattr(head, "loss_cls"):
+            head.loss_cls = None  # SSD's head lacks this, and the code that it inherits for predicting looks it up.
         self.num_classes = num_classes
         if any(name.endswith("mask_head") for name, _ in self.heads.named_modules()):
             self.decoder_kind = "crops"
