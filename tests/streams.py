@@ -42,13 +42,13 @@ red (uint8[n, h, w, 3] images) => (float[n, 1, 4] boxes, float[n, 1, 1] scores)
 """
 
 
-def card(classes=("block",)):
-    return ModelCard(list(classes), 160, "letterbox", 0.7, 0.5, {}, {}, decoder="prototypes")
+def card(classes=("block",), decoder="prototypes"):
+    return ModelCard(list(classes), 160, "letterbox", 0.7, 0.5, {}, {}, decoder=decoder)
 
 
 def write_red_finder(path):
     model = onnx.parser.parse_model(_GRAPH)
-    onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card().to_dict())})
+    onnx.helper.set_model_props(model, {CARD_KEY: json.dumps(card(decoder="boxes").to_dict())})
     onnx.save(model, path)
     return path
 

@@ -29,11 +29,7 @@ def test_boxes_return_to_the_original_and_padding_holds_none():
     assert plan.input_shape == (32, 64)
     outputs = {"boxes": np.float32([[16, 4, 70, 8], [0, 20, 10, 30]]), "scores": np.float32([[0.6], [0.9]])}
     result = postprocess(outputs, plan, ["claw"], 0.5, 10, None, "boxes")
-    assert result.to_dict() == {
-        "width": 4000,
-        "height": 1000,
-        "instances": [{"label": "claw", "score": 0.6, "box": [1000, 250, 4000, 500], "mask": None}],
-    }
+    assert (result.width, result.height, result.rows()) == (4000, 1000, [("claw", 0.6, 1000, 250, 4000, 500, None)])
 
 
 @pytest.mark.parametrize("iou", [None, 0.7])

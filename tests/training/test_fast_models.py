@@ -9,7 +9,7 @@ from torch import nn
 from crayfish_mm import Predictor
 from crayfish_mm.config import load_config
 from crayfish_mm.models.detectors.base import build_detector
-from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
+from crayfish_mm.models.layers.cpu_training import adapt_to_cpu_training
 from crayfish_mm.training.module import DetectorTraining
 from crayfish_mm.training.settings import Settings
 from tests.toys import as_options, quick
@@ -54,9 +54,20 @@ def test_only_pretrained_weights_learn_slowly(changes, factor):
 def test_slow_depthwise_convolutions_train_in_float32_and_predict_as_before():
     plain = nn.Sequential(nn.Conv2d(8, 8, 3, 2, groups=8))
     changed = copy.deepcopy(plain)
-    train_depthwise_in_float32(changed)
+    adapt_to_cpu_training(changed)
     x = torch.randn(2, 8, 9, 9).bfloat16()
     exact = plain(x.float()).bfloat16()
     with torch.autocast("cpu", torch.bfloat16):
         assert torch.equal(changed(x), exact) and not torch.equal(plain(x), exact)
         assert torch.equal(changed.eval()(x), plain(x))
+
+
+def test_narrow_strided_shortcuts_get_the_same_gradients_without_crashing():
+    plain = nn.Sequential(nn.Conv2d(8, 16, 1, 2))
+    adapt_to_cpu_training(changed := copy.deepcopy(plain))
+    for step in range(300):  # The crash is an overrun of memory, which takes some steps to show.
+        x = torch.randn(2 + step % 2, 8, 23 + 8 * (step % 3), 32)
+        for network, given in ((plain, x), (changed, x.contiguous(memory_format=torch.channels_last))):
+            network.zero_grad()
+            network(given).square().mean().backward()
+    torch.testing.assert_close(changed[0].weight.grad, plain[0].weight.grad)

@@ -16,7 +16,7 @@ from crayfish_mm.detection.masks import MASK_STRIDE
 from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.detection.resize import STRIDE, Resize, ResizePlan
 from crayfish_mm.models.contracts import PairingError, missing_members
-from crayfish_mm.models.layers.depthwise import train_depthwise_in_float32
+from crayfish_mm.models.layers.cpu_training import adapt_to_cpu_training
 from crayfish_mm.models.losses.deferred import build_deferred_losses
 from crayfish_mm.models.mmdet_parts import adapted, type_name
 from crayfish_mm.models.scale import scale_argument, scale_named
@@ -212,7 +212,7 @@ def build_network(spec: Spec, num_classes: int) -> Detector:
     detector = build(MODELS, adapted(spec, "MMDetector"), num_classes=num_classes)
     if not isinstance(detector, Detector):
         raise CrayfishError(f"model.type must name a detector, such as YOLODetector or RTDETR, not {type_name(spec)}")
-    train_depthwise_in_float32(detector)
+    adapt_to_cpu_training(detector)
     return channels_last(detector)
 
 
