@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -62,7 +63,9 @@ def test_slow_depthwise_convolutions_train_in_float32_and_predict_as_before():
         assert torch.equal(changed.eval()(x), plain(x))
 
 
-def test_narrow_strided_shortcuts_get_the_same_gradients_without_crashing():
+def test_narrow_strided_shortcuts_get_the_same_gradients_without_crashing(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
     plain = nn.Sequential(nn.Conv2d(8, 16, 1, 2))
     adapt_to_cpu_training(changed := copy.deepcopy(plain))
     for step in range(300):  # The crash is an overrun of memory, which takes some steps to show.

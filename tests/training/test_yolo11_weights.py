@@ -44,7 +44,9 @@ def as_the_peer(detector):
     with torch.no_grad():
         outputs = estimate_statistics(detector, 1)(random_images(FIXTURE_SHAPE))
     theirs = {name: torch.tensor(values) for name, values in PEER["outputs"].items()}
-    return {name for name, each in outputs.items() if sample(each).allclose(theirs[name], 1e-3, 1e-3)}
+    # Boxes are in pixels, and their last digits depend on the number of threads.
+    near = dict.fromkeys(outputs, 1e-3) | {"boxes": 0.03}
+    return {name for name, each in outputs.items() if sample(each).allclose(theirs[name], 1e-3, near[name])}
 
 
 def test_the_outputs_are_the_peers(load):

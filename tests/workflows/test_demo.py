@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from crayfish_mm import Predictor
 from crayfish_mm.data.sample.scenes import draw_scene
 
 
+@pytest.mark.slow
 def test_make_demo_trains_offline_and_its_model_measures_unseen_animals(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     # `--assume-old` leaves the install as it is.

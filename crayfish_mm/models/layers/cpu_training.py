@@ -1,4 +1,4 @@
-"""Convolutions whose backward pass oneDNN, torch's library for CPUs, runs badly. Each gets an equal form to train in."""
+"""Convolutions that oneDNN, the library behind torch on a CPU, trains badly. Each gets an equal form to train in."""
 
 import torch
 from torch import Tensor, nn
