@@ -122,13 +122,14 @@ def _joined(measured: Sequence[Animal], sexed: Sequence[Animal]) -> list[Animal]
 def _whole_animals(found: Instances) -> list[Animal]:
     """One for each object: of instances whose boxes or masks nearly coincide, the best."""
     animals, labels, boxes = [], found.labels, found.boxes.astype(float)
-    taken: list[int] = []
+    taken = np.zeros(len(found), bool)
     for index in suppress(found.boxes, np.zeros_like(found.class_ids), _SAME_BOX, len(found)).tolist():
         if found.masks is not None:
-            near = [found.rles[taken[i]] for i in np.flatnonzero(box_iou(boxes[[index]], boxes[taken]))]
+            overlap = (boxes[:, :2] < boxes[index, 2:]) & (boxes[:, 2:] > boxes[index, :2])
+            near = [found.rles[other] for other in np.flatnonzero(taken & overlap.all(axis=1))]
             if near and coco_mask.iou([found.rles[index]], near, [0] * len(near)).max() > _SAME_MASK:
                 continue
-            taken.append(index)
+            taken[index] = True
         animal = Animal(box=as_box(boxes[index]), score=float(found.scores[index]), label=labels[index], parts=(index,))
         animals.append(_with_outline(animal, found))
     return animals
