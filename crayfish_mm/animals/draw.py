@@ -31,9 +31,8 @@ def _caption(animal: Animal, number: int | None) -> str:
         words.append(animal.sex + (f": {animal.reason}" if animal.reason else f" {animal.confidence:.2f}"))
     elif animal.label:
         words.append(f"{animal.label} {animal.score:.2f}")
-    if animal.length and (animal.from_parts or animal.unit == "mm"):
-        words.append(f"{animal.length:.0f} {animal.unit}")
-    if animal.from_parts:
+    if animal.from_parts or animal.unit == "mm":
+        words += [f"{animal.length:.0f} {animal.unit}"] if animal.length else []
         words += [*animal.doubts, *(f"no {side} claw" for side, c in animal.claws.items() if c.state == "missing")]
     return ("" if number is None else f"#{number}: ") + ", ".join(words) or _NO_CAPTION
 
