@@ -9,7 +9,6 @@ from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -87,6 +86,8 @@ def _mmdet_configs() -> Path:
 
 def _read_with_bases(file: Path) -> dict[str, Any]:
     """MMEngine knows only the packages of its own family, so while it reads, our look-up for bases replaces its own."""
+    from unittest.mock import patch
+
     from mmengine import Config
 
     theirs = Config._get_cfg_path

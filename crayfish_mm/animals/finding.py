@@ -125,8 +125,8 @@ def _whole_animals(found: Instances) -> list[Animal]:
     taken = np.zeros(len(found), bool)
     for index in suppress(found.boxes, np.zeros_like(found.class_ids), _SAME_BOX, len(found)).tolist():
         if found.masks is not None:
-            overlap = (boxes[:, :2] < boxes[index, 2:]) & (boxes[:, 2:] > boxes[index, :2])
-            near = [found.rles[other] for other in np.flatnonzero(taken & overlap.all(axis=1))]
+            overlap = box_intersections(boxes[[index]], boxes)[0] > 0
+            near = [found.rles[other] for other in np.flatnonzero(taken & overlap)]
             if near and coco_mask.iou([found.rles[index]], near, [0] * len(near)).max() > _SAME_MASK:
                 continue
             taken[index] = True

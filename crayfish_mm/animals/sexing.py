@@ -170,13 +170,11 @@ def combine_views(animals: Sequence[Animal], rule: SexRule) -> Animal:
     return combined
 
 
-def sex_ratio(animals: Iterable[Animal]) -> SexRatio:
-    """The interval covers sampling error only: it assumes right answers, and both sexes undetermined equally often."""
-    return ratio_of(Counter(animal.sex for animal in animals))
-
-
 def ratio_of(counts: Counter[Any]) -> SexRatio:
-    """`sex_ratio`, from how many there are of each answer."""
+    """The sex ratio, from how many there are of each answer.
+
+    The interval covers sampling error only: it assumes right answers, and both sexes undetermined equally often.
+    """
     female, male = counts["female"], counts["male"]
     if not (total := female + male):
         return SexRatio(0, 0, counts["undetermined"], None, None)

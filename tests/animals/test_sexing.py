@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -6,7 +7,7 @@ import pytest
 from scipy.stats import binomtest
 
 from crayfish_mm.animals.record import Animal
-from crayfish_mm.animals.sexing import SexRule, combine_views, sex_animals, sex_ratio
+from crayfish_mm.animals.sexing import SexRule, combine_views, ratio_of, sex_animals
 from crayfish_mm.common.errors import CrayfishError
 
 RULE = SexRule(gonad_score=0.5)
@@ -150,12 +151,12 @@ def test_no_views():
 
 @pytest.mark.parametrize(("female", "male"), [(7, 3), (0, 4), (5, 0), (1, 1), (120, 85)])
 def test_sex_ratio_agrees_with_scipy(female, male):
-    ratio = sex_ratio([view(0.9, 0)] * female + [view(0, 0.9)] * male + [view(0, 0)] * 2)
+    ratio = ratio_of(Counter(female=female, male=male, undetermined=2))
     assert (ratio.female, ratio.male, ratio.undetermined) == (female, male, 2)
     assert ratio.female_share == female / (female + male)
     assert ratio.interval == pytest.approx(tuple(binomtest(female, female + male).proportion_ci(method="wilson")))
 
 
 def test_sex_ratio_without_answers():
-    ratio = sex_ratio([view(0, 0)])
+    ratio = ratio_of(Counter(undetermined=1))
     assert (ratio.undetermined, ratio.female_share, ratio.interval) == (1, None, None)

@@ -22,7 +22,7 @@ from crayfish_mm.config import load_config, override
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.transforms.labels import TrainingTargets
-from crayfish_mm.detection.postprocess import postprocess
+from crayfish_mm.detection.postprocess import check_finite, postprocess
 from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.detection.shapes import pieces_to_rle
 from crayfish_mm.models.complexity import complexity
@@ -298,3 +298,16 @@ def test_overfits(name, steps, lr, tmp_path):
     metrics = score(predictor, dataset.records, 100, None).metrics
     assert metrics["bbox_mAP_50"] > 0.9
     assert not predictor.network.detector.has_masks or metrics["segm_mAP_50"] > 0.9
+
+
+@pytest.mark.parametrize("deployed", [False, True])
+@pytest.mark.parametrize("part", ["backbone", "heads"])
+def test_nan_weights_are_not_read_as_nothing_found(part, deployed):
+    def outputs(detector):
+        return (detector.deploy() if deployed else detector.eval()).outputs(torch.full((1, 3, 64, 64), 100.0))[0]
+
+    detector = build_detector(model("mask_rcnn_r50"), 2)
+    check_finite(outputs(copy.deepcopy(detector)))
+    next(getattr(detector, part).parameters()).data.fill_(torch.nan)
+    with pytest.raises(CrayfishError, match="not finite"):
+        check_finite(outputs(detector))

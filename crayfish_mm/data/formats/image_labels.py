@@ -11,7 +11,7 @@ from crayfish_mm.data.formats.text import describe
 from crayfish_mm.data.records import Level, Problem
 from crayfish_mm.detection.shapes import Piece
 
-ResizePlan = Literal["upright", "raw", "sized", "either"]
+DrawnOn = Literal["upright", "raw", "sized", "either"]
 
 IGNORED = "__ignore__"
 """LabelMe's label for a region that is ignored for every class."""
@@ -58,7 +58,7 @@ class ImageLabels:
     size: tuple[int, int] | None = None
     split: str | None = None
     relative: bool = False
-    frame: ResizePlan = "upright"
+    frame: DrawnOn = "upright"
     image_id: int | str | None = None
     category_ids: Mapping[str, int] = field(default_factory=dict)
     model_made: bool = False

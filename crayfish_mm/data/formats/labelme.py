@@ -20,7 +20,7 @@ from crayfish_mm.common.images import ImageError, open_image, read_image
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats import isat
 from crayfish_mm.data.formats.folder import as_posix
-from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, ResizePlan, Shape
+from crayfish_mm.data.formats.image_labels import IGNORED, DrawnOn, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, origin_of
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_json
 from crayfish_mm.data.records import Instance, Record
@@ -174,7 +174,7 @@ def _suffix(written: str) -> str:
     return ".png" if as_posix(written).suffix.lower() == ".png" else ".jpg"
 
 
-def _frame(file: _File, document: dict[str, Any]) -> ResizePlan:
+def _frame(file: _File, document: dict[str, Any]) -> DrawnOn:
     """The two tools' version numbers overlap, so each is known by keys that only it writes."""
     version = tuple(map(int, re.findall(r"\d{1,4}", file.version or "")[:2]))
     if "lineColor" in document and version < _FIRST_UPRIGHT_VERSION:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crayfish_mm.data.transforms.scene import Layer, Matrix, Scene, shift, turn
+from crayfish_mm.detection.boxes import box_areas, box_intersections
 
 Size = tuple[float, float]
 """Width and height."""
@@ -121,7 +122,7 @@ def min_iou_random_crop(
 ) -> None:
     """SSD's crop, which overlaps every box by an IoU that is drawn from `min_ious`, and holds the centre of one."""
     rng, boxes = picture.scene.rng, picture.boxes()
-    areas, centres = (boxes[:, 2:] - boxes[:, :2]).prod(1), (boxes[:, 2:] + boxes[:, :2]) / 2
+    areas, centres = box_areas(boxes), (boxes[:, 2:] + boxes[:, :2]) / 2
     while (least := rng.choice([1, *min_ious, 0])) != 1:
         for _ in range(_TRIES):
             size = picture.size * rng.uniform(min_crop_size, 1, 2)
@@ -135,7 +136,7 @@ def min_iou_random_crop(
 
 def _overlaps(boxes: NDArray[np.float64], corner: Any, size: Any) -> NDArray[np.float64]:
     """The area of each box that lies in a window."""
-    return (np.minimum(boxes[:, 2:], corner + size) - np.maximum(boxes[:, :2], corner)).clip(0).prod(1)
+    return box_intersections(boxes, np.array([[*corner, *(corner + size)]]))[:, 0]
 
 
 def expand(picture: Picture, ratio_range: Range = (1, 4), prob: float = 0.5) -> None:

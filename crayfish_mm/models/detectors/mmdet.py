@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 import numpy as np
@@ -39,6 +39,7 @@ class MMDetector(Detector):
     """
 
     graphable = False
+    _heads_known_finite = False  # Set by `deploy`, after which the weights no longer change.
 
     def __init__(self, num_classes: int, spec: Spec) -> None:
         parts = dict(spec)
@@ -137,7 +138,7 @@ class MMDetector(Detector):
     def outputs(self, images: Tensor) -> list[Outputs]:
         maps = tuple(each.float().contiguous() for each in self.extract_feat(images))
         samples = [self._sample(images.shape[2:]) for _ in images]
-        if not all(tensor.isfinite().all() for tensor in (*maps, *self.heads.parameters())):
+        if not (_all_finite(maps) and (self._heads_known_finite or _all_finite(self.heads.parameters()))):
             # MMDetection's own thresholds would turn NaN into "nothing found".
             broken = {"boxes": np.zeros((1, 4), np.float32), "scores": np.full((1, self.num_classes), np.nan)}
             return [broken for _ in images]
@@ -176,13 +177,19 @@ class MMDetector(Detector):
             # RTMDet's levels share a convolution, and each folds its own BN into it.
             if isinstance(module, ConvModule):
                 module.conv = copy.deepcopy(module.conv)
-        return super().deploy()
+        super().deploy()
+        self._heads_known_finite = _all_finite(self.heads.parameters())
+        return self
 
     def drop_score_threshold(self) -> None:
         """Keep as many detections as `test_cfg` allows, so that the work no longer depends on the weights."""
         for module in self.heads.modules():
             if "score_thr" in (settings := getattr(module, "test_cfg", None) or {}):
                 settings["score_thr"] = 0.0
+
+
+def _all_finite(tensors: Iterable[Tensor]) -> bool:
+    return all(tensor.isfinite().all() for tensor in tensors)
 
 
 def _with_classes(node: Any, count: int, where: str = "") -> Any:
