@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The tests train tiny networks, for which two processes are quicker than two threads.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow install
+.PHONY: demo test test-slow starter install
 
 demo: install
 	$(BIN)/crayfish demo $(if $(WORK_DIR),--work-dir "$(WORK_DIR)")
@@ -17,6 +17,9 @@ test: install
 
 test-slow: install
 	$(PYTEST) -m slow
+
+starter: install
+	$(BIN)/python tools/starter.py "$(CRAYFISH_DATA)" work_dirs/starter
 
 install: .venv/.installed
 

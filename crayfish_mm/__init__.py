@@ -13,9 +13,10 @@ _PUBLIC = {
     "Result": "inference.results",
     "evaluate": "workflows.evaluate",
     "export_model": "workflows.export",
+    "label": "workflows.label",
     "train": "workflows.train",
 }
-__all__ = ["Animal", "CrayfishError", "Predictor", "Result", "evaluate", "export_model", "train"]
+__all__ = ["Animal", "CrayfishError", "Predictor", "Result", "evaluate", "export_model", "label", "train"]
 
 if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
     from crayfish_mm.animals.record import Animal
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
     from crayfish_mm.inference.results import Result
     from crayfish_mm.workflows.evaluate import evaluate
     from crayfish_mm.workflows.export import export_model
+    from crayfish_mm.workflows.label import label
     from crayfish_mm.workflows.train import train
 
 

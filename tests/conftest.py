@@ -28,6 +28,20 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def hub():
+    """The published weights that the starter and `crayfish label` need."""
+    from crayfish_mm import CrayfishError
+    from crayfish_mm.labelling.sam import SAM
+    from crayfish_mm.models.backbones.dinov2 import DINOV2_SMALL
+    from crayfish_mm.models.hub import hub_file
+
+    try:
+        return [hub_file(repository, "model.safetensors") for repository in (f"timm/{DINOV2_SMALL}", SAM)]
+    except CrayfishError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
 def toys(tmp_path_factory):
     return write_toys(tmp_path_factory.mktemp("data") / "toys", 40, empty=(5, 17))
 

@@ -31,4 +31,4 @@ data = dict(
     ],
 )
 optimizer = dict(lr=0.006)
-schedule = dict(epochs=60, pretrained_factor=0.12)
+schedule = dict(usual_epochs=60, pretrained_factor=0.12)

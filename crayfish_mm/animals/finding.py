@@ -33,6 +33,7 @@ class Evidence:
         lowest: Parts that score less belong to no animal.
         threshold: The model's own confidence threshold.
         picture: What the network saw. Without it, there is less evidence that a claw is missing.
+        needs_claws: The config's key of that name.
     """
 
     found: Instances
@@ -40,6 +41,7 @@ class Evidence:
     lowest: float = 0
     threshold: float = 0
     picture: NetworkInput | None = None
+    needs_claws: bool = False
 
 
 def blank_animal(classes: Sequence[str], has_masks: bool, sexes: bool) -> Animal:
@@ -96,6 +98,8 @@ def _from_parts(
         lowest=evidence.lowest,
         threshold=evidence.threshold,
         picture=evidence.picture,
+        knows_legs="leg" in roles.values(),
+        needs_claws=evidence.needs_claws,
     )
     halves = {i for i, kind in enumerate(kinds) if kind in ("cephalothorax", "abdomen") and places[i] is not None}
     return [animal for animal in animals if halves.intersection(animal.parts)]

@@ -79,6 +79,11 @@ class PartGroup:
         """The length of the cephalothorax, or a guess from the abdomen when much of it is hidden."""
         return max(self.thorax.length if self.thorax else 0, 0.85 * self.abdomen.length if self.abdomen else 0)
 
+    def shows_side(self, side: str) -> bool:
+        """Whether legs stand out on that side. On an animal that is seen from the side, all lie under its belly."""
+        aside = [((leg.centre - self.cut) / self.heading).imag / self.size for leg in self.legs]
+        return any(each * (-1 if side == "left" else 1) > _LEG.aside[1] for each in aside)
+
     def shoulder(self, side: str) -> complex:
         """Where that claw would come out."""
         aside = _CLAW.aside[1] * (-1 if side == "left" else 1)
@@ -103,6 +108,7 @@ def group_parts(
             if len(host.legs) > WALKING_LEGS:  # Where legs cross, a model may outline one twice, or a piece of two.
                 better = {leg.index: [other for other in legs if other.index < leg.index] for leg in host.legs}
                 host.legs = [leg for leg in host.legs if leg.share_under(better[leg.index]) < _SAME_LIMB]
+            _give_far_claw(host)
     return groups
 
 
@@ -188,6 +194,14 @@ def _give_claws(claws: Sequence[Part], hosts: Sequence[PartGroup], fits: NDArray
             host = hosts[int(fits[index].min(axis=1).argmin())]
             if claw.share_under([c for each in hosts for c in each.claws.values()]) < _SAME_LIMB:
                 host.spare_claws.append(claw)
+
+
+def _give_far_claw(host: PartGroup) -> None:
+    """Seen from the side, both claws come out on the side of the belly."""
+    if len(host.claws) == len(host.spare_claws) == 1 and host.legs:
+        (far,) = {*SIDES} - host.claws.keys()
+        if not host.shows_side(far):
+            host.claws[far] = host.spare_claws.pop()
 
 
 def _owner(limb: Part, costs: NDArray[np.floating], hosts: Sequence[PartGroup]) -> int | None:

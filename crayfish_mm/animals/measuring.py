@@ -14,6 +14,7 @@ from crayfish_mm.detection.boxes import Box, at_edge
 from crayfish_mm.detection.shapes import Piece
 
 _WIDEST_SEAM = 0.08  # In lengths of the cephalothorax.
+_FAINT_LEG = 0.7  # A share of the score of the animal's usual leg.
 # What a whole animal can have, as multiples of its cephalothorax's measure. A tail may be tucked under.
 _ABDOMEN_LENGTH, _ABDOMEN_AREA = (0.35, 2.0), (0.2, 2.5)
 _LONGEST_CLAW, _LARGEST_CLAW = 2.5, 1.5
@@ -30,6 +31,8 @@ def animals_from_parts(
     lowest: float = 0,
     threshold: float = 0,
     picture: NetworkInput | None = None,
+    knows_legs: bool = False,
+    needs_claws: bool = False,
 ) -> list[Animal]:
     """The animals in one picture, best score first, from each instance's role (see `part_roles`), score and outline.
 
@@ -39,6 +42,8 @@ def animals_from_parts(
         lowest: Instances that score less belong to no animal. They only keep a claw from being called missing.
         threshold: No claw is called missing from an animal that scores less.
         picture: Without it, the outlines are taken to be all that there is to see.
+        knows_legs: The model finds legs, so a side without any is out of sight, and no claw is called missing there.
+        needs_claws: Doubt an animal that has no claw at all, since it may be a shrimp or a fish.
     """
     parts = [part for index, role in enumerate(roles) if role and (part := Part.of(index, pieces[index]))]
     kinds = ("cephalothorax", "abdomen", "claw", "leg")
@@ -48,6 +53,7 @@ def animals_from_parts(
     given = {claw.index for group in groups for claw in group.claws.values()}
     animals = []
     for group in groups:
+        group.legs = _without_faint_extras(group.legs, scores)
         own = sorted(part.index for part in (*group.trunk, *group.claws.values(), *group.legs))
         box = _box(np.concatenate([part.points for part in group.trunk]))
         doubts = {
@@ -60,6 +66,7 @@ def animals_from_parts(
             "too many legs": len(group.legs) > WALKING_LEGS + (0 if knows_claws else 2),
             "too many claws": bool(group.spare_claws),
             "impossible proportions": _misshapen(group),
+            "may be no crayfish": needs_claws and bool(group.thorax) and not group.claws,
             "parts left out": not complete,
         }
         animal = Animal(
@@ -80,13 +87,20 @@ def animals_from_parts(
             near = [parts[i] for i in np.flatnonzero(np.abs(centres - group.cut) < lengths + 3 * group.size)]
             covers = [part for part in near if part.index not in own and roles[part.index] != "leg"]
             loose = [part for part in covers if roles[part.index] == "claw" and part.index not in given]
-            for side in {*SIDES} - claws.keys():
+            for side in (side for side in SIDES if side not in claws and (group.shows_side(side) or not knows_legs)):
                 if not fits_as_claw(loose, group, side) and place_is_bare(
                     group, side, covers, near, (width, height), picture
                 ):
                     claws[side] = Claw("missing")
         animals.append(replace(animal, left_claw=claws.get("left", Claw()), right_claw=claws.get("right", Claw())))
     return sorted(animals, key=lambda animal: -animal.score)
+
+
+def _without_faint_extras(legs: list[Part], scores: Sequence[float]) -> list[Part]:
+    """Beyond the best eight, a much fainter leg is an antenna or a shadow. `legs` are by falling score."""
+    extras = legs[WALKING_LEGS:]
+    least = _FAINT_LEG * scores[legs[WALKING_LEGS // 2].index] if extras else 0
+    return legs[:WALKING_LEGS] + [leg for leg in extras if scores[leg.index] >= least]
 
 
 def _measured(animal: Animal, group: PartGroup, thorax: Part, abdomen: Part) -> Animal:

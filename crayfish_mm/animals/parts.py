@@ -34,9 +34,14 @@ def plain_name(name: str) -> str:
     return name.strip().casefold().replace("_", " ").replace("-", " ")
 
 
+def role_of(name: str) -> str | None:
+    """The body part that a class's name usually means."""
+    return _ROLES.get(plain_name(name))
+
+
 def part_roles(classes: Iterable[str]) -> dict[str, str]:
     """Class name to cephalothorax, abdomen, claw or leg. Empty unless one class each stands for the first two."""
-    roles = {name: _ROLES[plain_name(name)] for name in classes if plain_name(name) in _ROLES}
+    roles = {name: role for name in classes if (role := role_of(name))}
     found = list(roles.values())
     return roles if found.count("cephalothorax") == found.count("abdomen") == 1 else {}
 

@@ -20,6 +20,7 @@ from crayfish_mm.common.errors import CrayfishError, suggest
 # returns the document that `--json` prints instead.
 _COMMANDS = (
     "demo",
+    "label",
     "train",
     "test",
     "predict",

@@ -51,6 +51,7 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     sample.add_argument("--images", type=_count, metavar="N", help="default: 200, or 400 with --sex")
     sample.add_argument("--seed", type=_count, default=0, metavar="N", help="default: 0")
     sample.add_argument("--sex", action="store_true", help="from below, with gonads")
+    sample.add_argument("--varied", action="store_true", help="any build, colour and view, among clutter")
     sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")
     sample.add_argument("--animals", type=_count, metavar="N", help="in the video (default: 20)")
     sample.set_defaults(run=_sample)
@@ -186,11 +187,13 @@ def _sample(args: argparse.Namespace) -> None:
 
     if (args.images if args.video else args.animals) is not None:
         raise CrayfishError("--animals goes with --video, and --images without it")
+    if args.video and args.varied:
+        raise CrayfishError("--varied is for pictures, not for --video")
     if args.video:
         from crayfish_mm.data.sample.conveyor import write_conveyor
 
         video = write_conveyor(args.out, 20 if args.animals is None else args.animals, args.seed, args.sex)
         print(f"Wrote {video} and its truth, {video.with_suffix('.json')}")
         return
-    write_sample(args.out, args.images, args.seed, args.sex)
+    write_sample(args.out, args.images, args.seed, args.sex, varied=args.varied)
     print(f"Wrote the sample to {args.out}")

@@ -21,7 +21,7 @@ _LABEL_COUNTS = {
 
 def add_to(commands: Any) -> None:
     parser = commands.add_parser("predict", help="run a model on images")
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint or an export")
+    parser.add_argument("model", type=Path, metavar="MODEL", help="starter, a checkpoint or an export")
     parser.add_argument(
         "sources", type=Path, nargs="+", metavar="SOURCE", help="images, folders of them, or one COCO file"
     )
@@ -64,12 +64,20 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if ratio["interval"]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
-    for key, sentence in _LABEL_COUNTS.items():
-        if summary.get(key):
-            print(sentence.format(summary[key]))
+    print_label_counts(summary)
     for reason in dict.fromkeys(summary["truncated"].values()):
         cut = [image for image, why in summary["truncated"].items() if why == reason]
         print(f"warning: {len(cut):,} of the images, such as {cut[0]}, are truncated: {reason}", file=sys.stderr)
+    require_readable(summary)
+    return summary
+
+
+def print_label_counts(summary: dict[str, Any]) -> None:
+    for key, sentence in _LABEL_COUNTS.items():
+        if summary.get(key):
+            print(sentence.format(summary[key]))
+
+
+def require_readable(summary: dict[str, Any]) -> None:
     if failed := summary["unreadable"]:
         raise CrayfishError("\n".join([f"{len(failed):,} images could not be read:", *failed[:10]]))
-    return summary

@@ -25,6 +25,19 @@ def print_scores(metrics: Mapping[str, Any]) -> None:
             print(f"mAP50-95 by size: {sizes}. Average recall: {_figure(metrics[f'{kind}_AR'])}")
     if "sex_confusion" in metrics:
         _print_sexing(metrics)
+    _print_warnings(metrics)
+
+
+def print_unscored(metrics: Mapping[str, Any]) -> None:
+    """For a run without a val."""
+    print(f"\nThe confidence threshold is the default, {metrics['threshold']:g}.")
+    if agreed := metrics.get("teacher_agreement"):
+        classes = ", ".join(f"{name} {_figure(f1)}" for name, f1 in agreed["f1_per_class"].items())
+        print(f"Agreement with the teacher on {agreed['images']} unseen images: F1 {agreed['f1']:.3f} ({classes})")
+    _print_warnings(metrics)
+
+
+def _print_warnings(metrics: Mapping[str, Any]) -> None:
     for warning in metrics["warnings"]:
         print(f"Warning: {warning}")
 

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.cli.options import add_cfg_options, add_json, given
-from crayfish_mm.cli.tables import print_scores
+from crayfish_mm.cli.tables import print_scores, print_unscored
 
 RUN_OPTIONS = ("data", "epochs", "img_size", "batch_size", "devices", "num_nodes")
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="P", help="a labelled folder or file; or sample, sample-sex (synthetic)")
-    parser.add_argument("--epochs", type=int, metavar="N")
+    parser.add_argument(
+        "--epochs", type=int, metavar="N", help="default: the config's, which may suit itself to the data"
+    )
     parser.add_argument("--img-size", type=int, metavar="N", help="the input's long side, a multiple of 32")
     parser.add_argument("--batch-size", type=int, metavar="N", help="images per batch, over all devices together")
     parser.add_argument("--devices", type=int, metavar="N", help="GPUs, or CPU processes, per node")
@@ -26,6 +28,9 @@ def add_to(commands: Any) -> None:
     add_run_options(parser)
     parser.add_argument("--seed", type=int, metavar="N", help="for weights and augmentation; the split has its own")
     parser.add_argument("--load-from", metavar="CKPT", help="start from these weights; the classes may differ")
+    parser.add_argument(
+        "--teacher", metavar="starter|auto|MODEL", help="also learn from the unlabelled photographs, with its labels"
+    )
     parser.add_argument("--resume", action="store_true", help="go on from the work directory's last.ckpt, if any")
     add_cfg_options(parser)
     add_json(parser)
@@ -33,7 +38,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> dict[str, Any] | None:
-    options = given(args, *RUN_OPTIONS, "work_dir", "seed", "load_from", "resume")
+    options = given(args, *RUN_OPTIONS, "work_dir", "seed", "load_from", "teacher", "resume")
     return train_and_print(args.config, cfg_options=dict(args.cfg_options), **options)
 
 
@@ -42,6 +47,6 @@ def train_and_print(config: str | Path, **options: Any) -> dict[str, Any] | None
 
     run = train(config, **options)
     if run.metrics:
-        print_scores(run.metrics)
+        (print_scores if run.metrics["split"] else print_unscored)(run.metrics)
         print(f"\nModel:    {run.best} (epoch {run.metrics['best_epoch']})\nOverlays: {run.work_dir / 'overlays'}")
     return run.metrics or None

@@ -36,7 +36,8 @@ class PlainImages:
 class AugmentedImages:
     """Augmented training images with their targets.
 
-    An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it.
+    An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it. With
+    `variants`, each record is augmented in only that many ways, which come back again and again.
     """
 
     def __init__(
@@ -49,9 +50,10 @@ class AugmentedImages:
         epochs: int,
         mask_stride: int = MASK_STRIDE,
         mirror_pairs: Sequence[Sequence[str]] = (),
+        variants: int | None = None,
     ) -> None:
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
-        self.mask_stride = mask_stride
+        self.mask_stride, self.variants = mask_stride, variants
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
         self.sides = Sides.of(classes, mirror_pairs)
         self.mirrored_ids = self.class_ids | {a: self.class_ids[b] for a, b in self.sides.partners.items()}
@@ -69,6 +71,8 @@ class AugmentedImages:
     def __getitem__(self, key: tuple[int, int, int]) -> tuple[Pixels, TrainingTargets]:
         epoch, position, index = key
         rng = np.random.default_rng([self.seed, epoch, position, 1])
+        if self.variants:
+            epoch, rng = 0, np.random.default_rng([self.seed, index, int(rng.integers(self.variants)), 2])
 
         def another() -> Layer:
             return self._layer(int(rng.integers(len(self))))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import shapely
 from numpy.typing import ArrayLike, NDArray
@@ -78,9 +79,10 @@ def clipped(pieces: Sequence[Piece], width: int, height: int) -> list[Piece]:
     return _polygons([_region(piece).intersection(frame) for piece in pieces])
 
 
-def united(pieces: Sequence[Piece]) -> list[Piece]:
-    """The same region as pieces that do not overlap."""
-    return _polygons([shapely.union_all([_region(piece) for piece in pieces])])
+def united(pieces: Sequence[Piece], gap: float = 0) -> list[Piece]:
+    """The same region as pieces that do not overlap. Slits narrower than `gap` are filled."""
+    region = shapely.union_all([_region(piece) for piece in pieces])
+    return _polygons([region.buffer(gap / 2).buffer(-gap / 2) if gap else region])
 
 
 def erased(stack: Sequence[Sequence[Piece]], erases: Sequence[bool]) -> list[list[Piece] | None]:
@@ -109,6 +111,12 @@ def _polygons(regions: Sequence[shapely.Geometry]) -> list[Piece]:
 
 def moved(pieces: Sequence[Piece], move: Callable[[Ring], Ring]) -> list[Piece]:
     return [[move(ring) for ring in piece] for piece in pieces]
+
+
+def simplified(pieces: Sequence[Piece], tolerance: float) -> list[Piece]:
+    """With as few vertices as keep each ring within `tolerance` pixels. A ring that vanishes is left out."""
+    fewer = moved(pieces, lambda ring: cv2.approxPolyDP(ring.astype(np.float32), tolerance, True)[:, 0].astype(float))
+    return [[ring for ring in piece if len(ring) >= 3] for piece in fewer if len(piece[0]) >= 3]
 
 
 def rounded(points: ArrayLike) -> list[Any]:

@@ -60,6 +60,7 @@ class Record:
         category_ids: That file's id for each class name.
         label_file: Where its labels are, relative to the data set's folder.
         model_made: Its labels are a model's, and no person has checked them. They may teach, but are never scored.
+        prompted: A model only outlined what a person had marked with boxes or points.
     """
 
     name: str
@@ -72,6 +73,7 @@ class Record:
     category_ids: Mapping[str, int] = field(default_factory=dict)
     label_file: str = ""
     model_made: bool = False
+    prompted: bool = False
 
 
 @dataclass(frozen=True)

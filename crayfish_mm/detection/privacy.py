@@ -14,12 +14,17 @@ _STAND_INS: dict[str, Any] = {
     "data.split.table": HIDDEN,
     "work_dir": None,
     "load_from": HIDDEN,
+    "teacher": HIDDEN,
     "custom_imports.folder": None,
     "callbacks": [],
     "loggers": [],
 }
 _WEIGHTS_KEYS = ("pretrained", "checkpoint")
-_BUILT_IN_DATA = ("sample", "sample-sex")
+_BUILT_IN = {
+    "data.root": ("sample", "sample-sex", "sample-varied"),
+    "load_from": ("starter",),
+    "teacher": ("starter", "auto"),
+}
 
 
 def separate_private(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -30,7 +35,7 @@ def separate_private(config: Mapping[str, Any]) -> tuple[dict[str, Any], dict[st
         dotted = ".".join(keys)
         names_weights = isinstance(node, str) and keys[0] == "model" and keys[-1] in _WEIGHTS_KEYS
         if names_weights or dotted in _STAND_INS:
-            if not node or node == HIDDEN or (dotted == "data.root" and node in _BUILT_IN_DATA):
+            if not node or node == HIDDEN or node in _BUILT_IN.get(dotted, ()):
                 return node
             private[dotted] = node
             return _STAND_INS.get(dotted, HIDDEN)

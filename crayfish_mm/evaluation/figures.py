@@ -103,10 +103,9 @@ def _mark(meaning: str, box: Sequence[float]) -> Rectangle:
 
 
 def plot_history(path: Path, history: Sequence[Mapping[str, float]]) -> None:
-    with _figure(path, 2) as panels:
-        for axes, title, pattern in zip(
-            panels, ("Training loss", "Validation AP"), ("loss", "mAP(_50)?$"), strict=True
-        ):
+    shown = [("Training loss", "loss"), ("Validation AP", "mAP(_50)?$")][: 1 + any("fitness" in row for row in history)]
+    with _figure(path, len(shown)) as panels:
+        for axes, (title, pattern) in zip(panels, shown, strict=True):
             for name in (name for name in max(history, key=len) if re.search(pattern, name)):
                 rows = [row for row in history if name in row]
                 axes.plot([row["epoch"] for row in rows], [row[name] for row in rows], ".-", markersize=3, label=name)

@@ -54,4 +54,5 @@ def interpret(
         shown.truncation or found.truncation or (TOO_MANY if rule and len(found) > MOST_SEXED else None)
     )
     picture = NetworkInput(pixels, plan) if roles and pixels is not None else None
-    return Result(**values, evidence=Evidence(found, rule, lowest_part, card.threshold, picture) if needed else None)
+    evidence = Evidence(found, rule, lowest_part, card.threshold, picture, card.config.get("needs_claws", False))
+    return Result(**values, evidence=evidence if needed else None)

@@ -21,6 +21,7 @@ from crayfish_mm.inference.inputs import expand_source
 from crayfish_mm.inference.interpret import interpret
 from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.second_look import with_second_look
+from crayfish_mm.inference.views import SeveralViews
 from crayfish_mm.runtime.backends import open_export
 from crayfish_mm.runtime.backends.base import ExportedNetwork, is_export
 from crayfish_mm.runtime.frames import VideoFrame
@@ -42,7 +43,7 @@ class Predictor:
     """`Predictor("best.ckpt")("photo.jpg")` gives a `Result`.
 
     Args:
-        path: A checkpoint, or an export (.onnx or .xml), which needs no torch.
+        path: "starter", a checkpoint, or an export (.onnx or .xml), which needs no torch.
         conf: The lowest score to report. By default, the threshold that was chosen on the validation images.
         max_det: The most instances to report per image; by default, all. Animals are still judged on all of them.
         device: auto, cpu, cuda or cuda:N.
@@ -165,7 +166,7 @@ def _check_conf(conf: float | None) -> None:
 
 def _open(
     model: "Path | Checkpoint", device: str, precision: str, threads: int | None
-) -> "ExportedNetwork | TorchBackend":
+) -> "ExportedNetwork | TorchBackend | SeveralViews":
     if isinstance(model, Path) and is_export(model):
         if device not in ("auto", "cpu"):
             raise CrayfishError(f"an export runs on the CPU, not on {device!r}; for a GPU, use the checkpoint")
@@ -177,4 +178,6 @@ def _open(
         raise CrayfishError(
             f"{model} is not an export (.onnx or .xml), and a checkpoint needs the full install: {error}"
         ) from error
-    return TorchBackend(Checkpoint.read(model) if isinstance(model, Path) else model, device, precision, threads)
+    network = TorchBackend(Checkpoint.read(model) if isinstance(model, Path) else model, device, precision, threads)
+    several = network.card.has_masks and network.card.config.get("views", {}).get("count", 1) > 1
+    return SeveralViews(network) if several else network

@@ -19,6 +19,7 @@ from crayfish_mm.models.detectors.base import Detector, build_network
 from crayfish_mm.training.custom_imports import CustomImports
 from crayfish_mm.training.run_paths import remember_paths, with_paths
 from crayfish_mm.training.settings import Settings
+from crayfish_mm.training.starter import is_starter, starter_file, with_published_weights
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,10 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
-        contents = read_contents(path)
-        card = ModelCard.from_dict(contents["crayfish"], path, contents["state_dict"].keys())
-        return cls(path, with_paths(card, path), contents["state_dict"])
+        """`path` may also be the name `starter`."""
+        contents = read_contents(starter_file() if is_starter(path) else path)
+        weights = with_published_weights(contents["state_dict"]) if is_starter(path) else contents["state_dict"]
+        return cls(path, with_paths(ModelCard.from_dict(contents["crayfish"], path, weights.keys()), path), weights)
 
     def contents(self) -> dict[str, Any]:
         return {"crayfish": self.card.to_dict(), "state_dict": {k: v.cpu() for k, v in self.weights.items()}}

@@ -21,6 +21,7 @@ from crayfish_mm.detection.resize import GREY, STRIDE, batches_by_shape
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.cuda_graph import CAPTURE_LOCK
 from crayfish_mm.training.hardware import loader_workers
+from crayfish_mm.training.scaling import epoch_of
 from crayfish_mm.training.settings import Settings
 
 _VAL_BATCH = 8
@@ -91,7 +92,7 @@ class CrayfishData(LightningDataModule):
         super().__init__()
         self.settings, data = settings, settings.data
         self.first_epoch = 0  # On a resume, workers start loading before Lightning has restored its own count.
-        records = dataset.subset("train")
+        records = epoch_of(dataset.subset("train"), settings)
         if not data.train_on_empty:
             records = [record for record in records if any(not each.crowd for each in record.instances)] or records
         train = PlainImages(records, data.img_size, detector.resize)
@@ -102,9 +103,10 @@ class CrayfishData(LightningDataModule):
             data.augment,
             detector.has_masks,
             settings.seed,
-            settings.schedule.epochs,
+            settings.epochs,
             detector.mask_stride,
             data.mirror_pairs,
+            data.variants,
         )
 
     def batches(self, share: slice = slice(None)) -> EpochBatches:

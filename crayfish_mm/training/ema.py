@@ -2,6 +2,7 @@
 
 import copy
 import math
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -23,15 +24,18 @@ class MovingAverage:
         self._live, self._averaged = _floats(model), _floats(self.model)
         self._statistics = list(zip(model.buffers(), self.model.buffers(), strict=True))
 
+    @torch.no_grad()
     def update(self, step: int) -> None:
-        """`step` counts from 1."""
+        """`step` counts from 1. Frozen weights are passed over."""
         if self.ramp is None:
             share = 1 - 1 / (1 + _WINDOW * step)
         else:
             share = 1 - math.exp(-step / self.ramp) if self.ramp else float(step > 1)
-        torch._foreach_lerp_(self._averaged, self._live, 1 - self.decay * share)
-        for live, averaged in () if self.buffers else self._statistics:
-            averaged.copy_(live)
+        changing = [each.requires_grad or not isinstance(each, nn.Parameter) for each in self._live]
+        averaged, live = (list(compress(tensors, changing)) for tensors in (self._averaged, self._live))
+        torch._foreach_lerp_(averaged, live, 1 - self.decay * share)
+        for current, kept in () if self.buffers else self._statistics:
+            kept.copy_(current)
 
     def restore_statistics(self) -> None:
         """Replace the live model's BN statistics, which a non-finite batch will have spoilt."""
@@ -46,4 +50,4 @@ class MovingAverage:
 
 def _floats(model: nn.Module) -> list[Tensor]:
     """Once each, where `state_dict` would repeat a shared tensor."""
-    return [tensor.detach() for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]
+    return [tensor for tensor in (*model.parameters(), *model.buffers()) if tensor.is_floating_point()]

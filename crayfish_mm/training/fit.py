@@ -28,7 +28,7 @@ from crayfish_mm.detection.card import LEARNT_BEFORE, ModelCard
 from crayfish_mm.detection.privacy import separate_private
 from crayfish_mm.evaluation.evaluator import DEFAULT_THRESHOLD
 from crayfish_mm.models.backbones.mmdet import MMDetBackbone
-from crayfish_mm.models.detectors.base import Detector, build_detector
+from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.training.checkpoints import read_contents
 from crayfish_mm.training.datamodule import CrayfishData
 from crayfish_mm.training.downloads import is_address
@@ -91,7 +91,7 @@ def fit(
         recorder.load_state_dict(stored["callbacks"][recorder.state_key])
         data.first_epoch = len(recorder.history)
         say(f"Resuming after epoch {data.first_epoch}")
-        if recorder.stopped_early or len(recorder.history) == settings.schedule.epochs:
+        if recorder.stopped_early or len(recorder.history) == settings.epochs:
             return recorder
     elif start:
         say(start.load_into(detector, card.classes))
@@ -104,12 +104,13 @@ def fit(
     module = DetectorTraining(detector, card, settings, data.val)
     with _quiet_lightning():
         callbacks = [*build_callbacks(settings.callbacks, work_dir), *callbacks]
-        trainer = _trainer(settings, work_dir, [recorder, Progress(recorder), *callbacks])
+        trainer = _trainer(settings, work_dir, [recorder, Progress(recorder), *callbacks], bool(data.val.records))
         if trainer.is_global_zero:
             prune_cache()
             write_or_defer(work_dir / "config.py", lambda target: save_config(target, card.config))
             remember_paths(card)
-            write_or_defer(work_dir / "split.json", lambda target: save_split(dataset, target))
+            own = replace(dataset, records=[each for each in dataset.records if each.label_file])  # Not a teacher's.
+            write_or_defer(work_dir / "split.json", lambda target: save_split(own, target))
         for logger in trainer.loggers[1:]:
             logger.log_hyperparams(separate_private(card.config)[0])
         say(f"Training on {settings.processes} x {trainer.strategy.root_device.type} in {work_dir}")
@@ -125,7 +126,7 @@ def fit(
 
 def _announce(settings: Settings, batches_per_epoch: int) -> None:
     say(describe(settings, batches_per_epoch))
-    batches = batches_per_epoch * settings.schedule.epochs
+    batches = batches_per_epoch * settings.epochs
     if (warmup := warmup_batches(settings.schedule.param_scheduler or (), batches_per_epoch)) > batches / 2:
         say(
             f"The warm-up takes {warmup:,} batches, and the whole run has {batches:,}. To learn more, lower the `end` "
@@ -133,13 +134,16 @@ def _announce(settings: Settings, batches_per_epoch: int) -> None:
         )
 
 
-def load_pretrained(detector: Detector) -> None:
-    for part in detector.modules():
-        converts = isinstance(part, MMDetBackbone) and part.pretrained and getattr(part.body, "convert_weights", False)
-        if isinstance(part, MMDetBackbone) and (is_address(part.pretrained) or converts):
-            say(load_published_backbone(part))
-        elif load := getattr(part, "load_pretrained", None):
-            load()
+def load_pretrained(part: torch.nn.Module) -> None:
+    """A part that can load its own weights loads those of its children too."""
+    converts = isinstance(part, MMDetBackbone) and part.pretrained and getattr(part.body, "convert_weights", False)
+    if isinstance(part, MMDetBackbone) and (is_address(part.pretrained) or converts):
+        say(load_published_backbone(part))
+    elif load := getattr(part, "load_pretrained", None):
+        load()
+    else:
+        for child in part.children():
+            load_pretrained(child)
 
 
 def _resumed(stored: ModelCard, new: ModelCard, dataset: Dataset, path: Path) -> ModelCard:
@@ -171,7 +175,7 @@ def _under_srun(settings: Settings) -> bool:
     return True
 
 
-def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> Trainer:
+def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback], validates: bool) -> Trainer:
     device = training_device_type(settings.accelerator, settings.devices, settings.num_nodes)
     bf16 = has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
     tensorboard = TensorBoardLogger(work_dir, name="tensorboard", version="", default_hp_metric=False)
@@ -182,7 +186,7 @@ def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> T
         # Without the buffer broadcast, validation has no collective until its end, so shards may differ in length.
         strategy=DDPStrategy(broadcast_buffers=False) if settings.processes > 1 else "auto",
         precision="bf16-mixed" if bf16 else "32-true",
-        max_epochs=settings.schedule.epochs,
+        max_epochs=settings.epochs,
         accumulate_grad_batches=settings.schedule.accumulate,
         callbacks=callbacks,
         # Lightning's requeue would save in mid-epoch, which cannot be resumed exactly. The sbatch script requeues.
@@ -190,6 +194,7 @@ def _trainer(settings: Settings, work_dir: Path, callbacks: list[Callback]) -> T
         logger=[tensorboard, *build_loggers(settings.loggers, work_dir)],
         default_root_dir=work_dir,
         num_sanity_val_steps=0,
+        limit_val_batches=None if validates else 0,
         use_distributed_sampler=False,
         enable_progress_bar=any(isinstance(each, ProgressBar) for each in callbacks),
         enable_model_summary=any(isinstance(each, ModelSummary) for each in callbacks),

@@ -21,14 +21,14 @@ class HeldOut:
     warnings: list[str]
 
 
-def read_for_model(card: ModelCard, data: DataSettings) -> tuple[Dataset, dict[str, Match]]:
+def read_for_model(card: ModelCard, data: DataSettings, labels_needed: bool = True) -> tuple[Dataset, dict[str, Match]]:
     """The data split for this model, and which of its images the model's run knew.
 
     Those keep the split that they had in the run, and new images keep the data's own. Pre-labels stay only in train.
     """
     if data.root is None:
         raise CrayfishError("this machine does not know where the model's data is; give it with --data")
-    dataset = read_dataset(locate(data.root), data.read, card.classes)
+    dataset = read_dataset(locate(data.root), data.read, card.classes, labels_needed)
     matches = recognise(dataset, card)
     records = []
     for record in dataset.records:

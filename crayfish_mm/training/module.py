@@ -31,7 +31,7 @@ _MAX_BAD_STEPS = 10
 
 
 class DetectorTraining(LightningModule):
-    """Trains a detector and validates its moving average.
+    """Trains a detector and validates its moving average, if there are images for that.
 
     Attributes:
         epoch_losses: Each step's losses so far in this epoch.
@@ -41,7 +41,8 @@ class DetectorTraining(LightningModule):
     def __init__(self, detector: Detector, card: ModelCard, settings: Settings, val: PlainImages) -> None:
         super().__init__()
         self.detector, self.card, self.settings, self.val = detector, card, settings, val
-        self.evaluator = Evaluator(val.records, card.classes, detector.has_masks, settings.max_det, settings.sexing)
+        if val.records:
+            self.evaluator = Evaluator(val.records, card.classes, detector.has_masks, settings.max_det, settings.sexing)
         self.epoch_losses: list[dict[str, Tensor]] = []
         self.metrics: dict[str, Any] | None = None
         self._stored_average: dict[str, Tensor] | None = None
@@ -78,10 +79,10 @@ class DetectorTraining(LightningModule):
         torch.manual_seed(seed.generate_state(1)[0])  # so that a resumed epoch draws what it would have drawn
         self.epoch_losses, self.metrics = [], None
         # Lightning counts from the first epoch; counting back from the last always validates that one.
-        schedule = self.settings.schedule
-        due = (schedule.epochs - 1 - self.current_epoch) % schedule.val_interval == 0
-        self.trainer.check_val_every_n_epoch = 1 if due else schedule.epochs + 1
-        if schedule.l1_from is not None and self.current_epoch >= round(schedule.l1_from * schedule.epochs):
+        schedule, epochs = self.settings.schedule, self.settings.epochs
+        due = (epochs - 1 - self.current_epoch) % schedule.val_interval == 0
+        self.trainer.check_val_every_n_epoch = 1 if due else epochs + 1
+        if schedule.l1_from is not None and self.current_epoch >= round(schedule.l1_from * epochs):
             for head in self.detector.modules():
                 if hasattr(head, "use_l1"):  # YOLOX's head has this switch.
                     head.use_l1 = True  # type: ignore[assignment]

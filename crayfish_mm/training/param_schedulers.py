@@ -32,9 +32,9 @@ class ParamSchedulers:
         self._values = _Hyperparameters(groups, dict(optimizer.defaults))
         self._batches_per_epoch, self._batch = batches_per_epoch, 0
         specs = _stretched(
-            schedule.param_scheduler or (), schedule.scheduler_epochs or schedule.epochs, schedule.epochs
+            schedule.param_scheduler or (), schedule.scheduler_epochs or int(schedule.epochs), int(schedule.epochs)
         )
-        self._schedulers = [self._build(spec, schedule.epochs) for spec in specs]
+        self._schedulers = [self._build(spec, int(schedule.epochs)) for spec in specs]
 
     def _build(self, spec: Spec, epochs: int) -> Any:
         arguments = dict(spec)

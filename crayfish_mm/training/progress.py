@@ -24,7 +24,7 @@ class Progress(Callback):
 
     @rank_zero_only
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        self._epochs, per_epoch = module.settings.schedule.epochs, int(trainer.num_training_batches)
+        self._epochs, per_epoch = module.settings.epochs, int(trainer.num_training_batches)
         self._first = self._reported = len(self.recorder.history)
         self._started = time.perf_counter()
         total, done = self._epochs * per_epoch, self._first * per_epoch

@@ -94,7 +94,7 @@ class Recorder(Checkpoint):
         for logger in trainer.loggers:
             logger.log_metrics(row, step=row["epoch"])
         if trainer.is_global_zero:
-            if module.metrics and self.best_epoch == row["epoch"]:
+            if (module.metrics or not module.val.records) and self.best_epoch == row["epoch"]:
                 write_or_defer(self.work_dir / "best.ckpt", lambda target: module.checkpoint(target).write())
             self._write_log()
         trainer.save_checkpoint(self.work_dir / "last.ckpt", weights_only=False)

@@ -17,16 +17,24 @@ _ENOUGH_FOR_BN = 8
 
 
 def chosen_for(settings: Settings, train: Sequence[Record]) -> Settings:
-    """The settings of a new run on the images `train`, with a fixed batch size, learning rate and input size."""
+    """The settings of a new run on the images `train`, with a fixed length, batch size, rate and input size."""
     data, schedule = settings.data, settings.schedule
     changes: dict[str, object] = {}
     if data.batch_size == "auto":
         usual, processes = data.batch_per_device, settings.processes
-        affordable = len(train) * data.repeat * schedule.epochs // (_ENOUGH_STEPS * schedule.accumulate * processes)
+        affordable = len(train) * data.repeat * settings.epochs // (_ENOUGH_STEPS * schedule.accumulate * processes)
         total = processes * min(max(affordable, math.ceil(usual / processes)), usual)
         # The square root is the rule for optimisers that normalise their steps (Malladi et al., 2022).
         power = 1.0 if settings.optimizer.get("type") == "SGD" else 0.5
         changes |= {"data.batch_size": total, "schedule.lr_scale": schedule.lr_scale * (total / usual) ** power}
+    if schedule.epochs == "auto":
+        batch_size = data.batch_per_device if data.batch_size == "auto" else data.batch_size
+        usual = len(train) * data.repeat * schedule.usual_epochs
+        images = max(usual, schedule.min_steps * schedule.accumulate * batch_size)
+        # A small set is shown several times in each epoch, since more epochs would each be validated and saved.
+        shown = len(epoch_of(train, settings))
+        repeat = max(round(images / (shown * schedule.usual_epochs)), data.repeat)
+        changes |= {"schedule.epochs": math.ceil(images / (shown * repeat)), "data.repeat": repeat}
     if data.max_short_side:
         aspect = median(max(each.width, each.height) / min(each.width, each.height) for each in train)
         long_side = STRIDE * max(round(data.max_short_side * aspect / STRIDE), 2)
@@ -34,11 +42,20 @@ def chosen_for(settings: Settings, train: Sequence[Record]) -> Settings:
     return Settings.of(override(settings.plain(), changes))
 
 
+def epoch_of(train: Sequence[Record], settings: Settings) -> list[Record]:
+    """The images of one pass. With a teacher, its labels and the exact ones each make up at least about a third."""
+    kinds = [[each for each in train if each.model_made == made] for made in (False, True)]
+    fewer, more = sorted(kinds, key=len)
+    return [*train, *fewer * (round(len(more) / len(fewer) / 2) - 1)] if settings.teacher and fewer else list(train)
+
+
 def chosen_before(settings: Settings, stored: Settings) -> Settings:
     """`settings` with the choices of the run that it resumes, which hold on any number of devices."""
     changes: dict[str, object] = {}
     if settings.data.batch_size == "auto":
         changes |= {"data.batch_size": stored.data.batch_size, "schedule.lr_scale": stored.schedule.lr_scale}
+    if settings.schedule.epochs == "auto":
+        changes |= {"schedule.epochs": stored.epochs, "data.repeat": stored.data.repeat}
     if settings.data.max_short_side:
         changes |= {"data.img_size": stored.data.img_size, "data.max_short_side": stored.data.max_short_side}
     return Settings.of(override(settings.plain(), changes))
@@ -64,7 +81,7 @@ def shares_statistics(settings: Settings) -> bool:
 def describe(settings: Settings, batches_per_epoch: int) -> str:
     """A line that says what the run uses."""
     schedule, several = settings.schedule, settings.processes > 1
-    steps = math.ceil(batches_per_epoch / schedule.accumulate) * schedule.epochs
+    steps = math.ceil(batches_per_epoch / schedule.accumulate) * settings.epochs
     batch = f"batches of {settings.data.batch_size}"
     if several:
         norm = "SyncBN" if shares_statistics(settings) else "BN per device"

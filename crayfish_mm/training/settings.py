@@ -16,6 +16,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 _NOT_PART_OF_THE_RECIPE = {"devices", "num_nodes", "accelerator", "precision", "cuda_graph", "work_dir", "note"}
 _NOT_PART_OF_THE_RECIPE |= {"data.workers", "data.root", "data.split.file", "custom_imports.folder"}
 _NOT_PART_OF_THE_RECIPE |= {"sync_bn", "data.batch_per_device", "callbacks", "loggers"}
+_NOT_PART_OF_THE_RECIPE |= {"schedule.usual_epochs", "schedule.min_steps"}
 
 
 class DataSettings(Section):
@@ -25,6 +26,7 @@ class DataSettings(Section):
     batch_size: PositiveInt | Literal["auto"] = 16
     batch_per_device: PositiveInt = 4
     repeat: PositiveInt = 1
+    variants: PositiveInt | None = None
     train_on_empty: bool = True
     workers: NonNegativeInt | None = None
     read: ReadOptions = ReadOptions()
@@ -34,7 +36,9 @@ class DataSettings(Section):
 
 
 class ScheduleSettings(Section):
-    epochs: PositiveInt
+    epochs: PositiveInt | Literal["auto"]
+    usual_epochs: PositiveInt = 60
+    min_steps: PositiveInt = 2000
     warmup_share: Fraction = 0.0
     warmup_steps: NonNegativeInt = 0
     decay_share: Fraction = 1.0
@@ -56,6 +60,11 @@ class ScheduleSettings(Section):
     patience: PositiveInt | None = 100
 
 
+class ViewSettings(Section):
+    count: Annotated[int, Field(ge=1, le=8)] = 1
+    trunk_size: PositiveInt | None = None
+
+
 class Settings(Section):
     model: dict[str, Any]
     note: str | None = None
@@ -64,6 +73,8 @@ class Settings(Section):
     schedule: ScheduleSettings
     max_det: Annotated[int, Field(gt=10)] = 100
     sexing: dict[str, str | bool | float] = Field(default_factory=dict)
+    views: ViewSettings = ViewSettings()
+    needs_claws: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     devices: PositiveInt = 1
     num_nodes: PositiveInt = 1
@@ -75,6 +86,7 @@ class Settings(Section):
     loggers: list[dict[str, Any]] = Field(default_factory=list)
     work_dir: str | None = None
     load_from: str | None = None
+    teacher: str | None = None
     custom_imports: CustomImports = CustomImports()
 
     @classmethod
@@ -85,6 +97,11 @@ class Settings(Section):
     @property
     def processes(self) -> int:
         return self.devices * self.num_nodes
+
+    @property
+    def epochs(self) -> int:
+        """The run's length, once `scaling.chosen_for` has settled it."""
+        return self.schedule.usual_epochs if self.schedule.epochs == "auto" else self.schedule.epochs
 
     def plain(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

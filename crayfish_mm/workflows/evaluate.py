@@ -167,6 +167,14 @@ def score(predictor: Predictor, records: Sequence[Record], max_det: int, thresho
     return evaluator.score(detect_all(predictor, evaluator), threshold)
 
 
+def agreement(predictor: Predictor, records: Sequence[Record]) -> dict[str, Any]:
+    """How many instances a model shares, at IoU 0.5, with another model whose labels the `records` have."""
+    metrics = score(predictor, records, Settings.of(predictor.card.config).max_det, predictor.conf).metrics
+    key = "segm_f1" if predictor.card.has_masks else "bbox_f1"
+    by_class = {name: row[key] for name, row in metrics["per_class"].items()}
+    return {"images": len(records), "f1": metrics[key], "f1_per_class": by_class}
+
+
 def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     """All that can count towards the scores, for each of the evaluator's images."""
     card, network = predictor.card, predictor.network
@@ -186,11 +194,16 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 
 
 def write_report(folder: Path, scores: Scores, predictor: Predictor, records: Sequence[Record]) -> None:
-    """The metrics, their figures, and overlays of images spread evenly through the split."""
+    """The metrics, their figures, and overlays."""
+    write_overlays(folder, predictor, records)
+    _write_scores(folder, scores)
+
+
+def write_overlays(folder: Path, predictor: Predictor, records: Sequence[Record]) -> None:
+    """Of images spread evenly through `records`."""
     for number, record in enumerate(spread(records, _OVERLAYS), 1):
         path = folder / "overlays" / f"{number:02}_{Path(record.name).stem[:100]}.jpg"
         write_jpeg(path, replace(predictor(predictor.read(record.source)), source=record.source).plot())
-    _write_scores(folder, scores)
 
 
 def _write_scores(folder: Path, scores: Scores) -> None:

@@ -14,11 +14,12 @@ from crayfish_mm.config import override
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample.scenes import draw_scene
-from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.export.formats import to_openvino, write_model
 from crayfish_mm.export.graph import trace
 from crayfish_mm.export.parity import check_parity, non_square
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.labelling.pseudo_labels import pseudo_labels
+from crayfish_mm.labelling.unlabelled import unlabelled_images
 from crayfish_mm.models.complexity import complexity
 from crayfish_mm.models.detectors.mmdet import MMDetector
 from crayfish_mm.models.detectors.yolo import YOLODetector
@@ -59,7 +60,7 @@ def export_model(
 
     Args:
         out: A file that ends in .onnx, or in .xml for OpenVINO. `format`, if given, must agree with it.
-        data: The labelled images that INT8 calibrates on. By default, those that the model was trained on.
+        data: The photographs that INT8 calibrates on. By default, those that the model was trained on.
         max_drop: The most mAP50-95 that INT8 may lose on val.
     """
     out, suffixes = Path(out), {name: suffix for suffix, name in FORMATS.items()}
@@ -82,7 +83,7 @@ def _export(
     targets = [out] if out.suffix.lower() == ".onnx" else [out.with_suffix(".bin"), out]
     _spare_other_files(targets)
     checkpoint = Checkpoint.read(source)
-    changes = {} if img_size is None else {"data.img_size": img_size}
+    changes = {"views.count": 1} | ({} if img_size is None else {"data.img_size": img_size})
     settings = Settings.of(override(checkpoint.card.config, changes))
     detector, size = checkpoint.detector(), settings.data.img_size
     if isinstance(detector, MMDetector):
@@ -93,7 +94,8 @@ def _export(
     # A DETR's boxes pass through its matrix products, where bfloat16 would round them to a few pixels.
     facts = {"int8": False, "bf16": isinstance(detector, YOLODetector), "complexity": complexity(detector, size)}
     card = replace(with_looks(checkpoint.card), img_size=size, config=settings.plain(), export=facts)
-    train, val = _images(card, settings, data, needed=int8)
+    reference = Predictor(replace(checkpoint, card=card), device="cpu", precision="float32")
+    train, val = _images(reference, settings, data, needed=int8)
     if real := spread(val, _PARITY_IMAGES):
         pictures = [read_image(real[index % len(real)].source, 2 * size).pixels for index in range(_PARITY_IMAGES)]
     else:
@@ -101,7 +103,6 @@ def _export(
 
     kind = FORMATS[out.suffix.lower()]
     report: dict[str, Any] = {"model": str(out), "format": kind, "img_size": size, "int8": None}
-    reference = Predictor(replace(checkpoint, card=card), device="cpu", precision="float32")
     graph = trace(detector, size)
     model = graph if kind == "onnx" else to_openvino(graph)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -139,31 +140,41 @@ def _on_trial(path: Path, precision: str) -> Predictor:
     return predictor
 
 
-def _images(card: ModelCard, settings: Settings, data: str | None, needed: bool) -> tuple[list[Record], list[Record]]:
-    """Train and val images. Data that the run has not seen, and that has no such splits, is dealt between the two."""
+def _images(
+    reference: Predictor, settings: Settings, data: str | None, needed: bool
+) -> tuple[list[Record], list[Record]]:
+    """Train and val images. Data that the run has not seen, and that has no such splits, is dealt between the two.
+
+    Where no checked labels can serve as val, photographs with the `reference`'s own answers as their labels do.
+    """
+    card, source = reference.card, settings.data.model_copy(update={"root": data or settings.data.root})
     try:
-        dataset, _ = read_for_model(card, settings.data.model_copy(update={"root": data or settings.data.root}))
+        dataset, _ = read_for_model(card, source, labels_needed=False)
     except CrayfishError as error:
         if data:
             raise
         if needed:
-            raise CrayfishError(f"INT8 needs labelled images; name them with --data. The run's own: {error}") from error
+            raise CrayfishError(f"INT8 needs photographs; name them with --data. The run's own: {error}") from error
         return [], []
     train, val, unsplit = (dataset.by_split().get(split, []) for split in ("train", "val", None))
     if not (train and val):
         train, val = train + unsplit[1::2], val + unsplit[::2]
     if needed and not (train and val):
-        raise CrayfishError(
-            f"INT8 calibrates on train and is scored on val, which have {len(train)} and {len(val)} images"
-        )
+        images = {each.name: Path(str(each.source)) for each in (*train, *val)} | unlabelled_images(dataset)
+        chosen = dict(spread(list(images.items()), 2 * _CALIBRATION_IMAGES))
+        if not (answered := list(pseudo_labels(reference, chosen, {name: name for name in card.classes}))):
+            raise CrayfishError(f"INT8 cannot be checked: the model finds nothing in {dataset.root}, which has no val")
+        train, val = answered[::2], answered[1::2]
     return train, val or train
 
 
 def _change(
     reference: Predictor, quantised: Predictor, val: Sequence[Record], max_det: int, max_drop: float
 ) -> dict[str, dict[str, float]]:
+    """Without a person's labels, the score is the F1 of agreement with the float model."""
     before, after = (score(each, val, max_det, each.card.threshold).metrics for each in (reference, quantised))
-    names = [name for name in ("bbox_mAP", "segm_mAP") if name in before]
+    measure = "f1" if val[0].model_made else "mAP"
+    names = [name for kind in ("bbox", "segm") if (name := f"{kind}_{measure}") in before]
     for name in names:
         if before[name] - after[name] > max_drop:
             raise CrayfishError(

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,42 +18,21 @@ from crayfish_mm.config import load_config, override, read_saved_config, resolve
 from crayfish_mm.data.formats import read_dataset, require_listed_files
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.sample import locate
-from crayfish_mm.data.split import apply_split, split_dataset
-from crayfish_mm.evaluation.evaluator import learnt_nothing
-from crayfish_mm.evaluation.figures import plot_history
+from crayfish_mm.data.split import SplitOptions, apply_split, split_dataset
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.inference.sex_threshold import choose_sex_threshold
-from crayfish_mm.training.checkpoints import Checkpoint, holds_checkpoint
-from crayfish_mm.training.fit import fit
-from crayfish_mm.training.hardware import device_name
-from crayfish_mm.training.held_files import wait_until_current, write_all_or_defer, write_or_defer
+from crayfish_mm.training.checkpoints import holds_checkpoint
 from crayfish_mm.training.launch import is_interactive, train_as_command
 from crayfish_mm.training.lock import owning
 from crayfish_mm.training.provenance import recognise
 from crayfish_mm.training.settings import Settings
 from crayfish_mm.training.starting_weights import StartingWeights, read_starting_weights
-from crayfish_mm.workflows.evaluate import SCORE_FILES, score, write_report
+from crayfish_mm.workflows.evaluate import SCORE_FILES
+from crayfish_mm.workflows.teach import AUTO, TEACHER_FILES, with_teacher
+from crayfish_mm.workflows.training_run import Run, train_and_score
 
-
-@dataclass(frozen=True)
-class Run:
-    """A finished run.
-
-    Attributes:
-        metrics: The best checkpoint's scores on val, as in metrics.json. Of several processes, only the first has them.
-    """
-
-    work_dir: Path
-    metrics: dict[str, Any] = field(default_factory=dict, repr=False)
-
-    @property
-    def best(self) -> Path:
-        """The checkpoint of the epoch that scored best on val."""
-        return self.work_dir / "best.ckpt"
-
-    @property
-    def last(self) -> Path:
-        return self.work_dir / "last.ckpt"
+_TOO_FEW_TO_SPLIT = 5
+_MANY_UNLABELLED = 20
 
 
 def train(
@@ -68,6 +47,7 @@ def train(
     num_nodes: int | None = None,
     work_dir: PathLike | None = None,
     load_from: PathLike | None = None,
+    teacher: PathLike | None = None,
     resume: bool = False,
     cfg_options: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
@@ -78,6 +58,7 @@ def train(
     Args:
         config: A config file, such as "configs/dhbc/dhbc_fast.py", or a config's values.
         data: A labelled folder or file, or "sample" or "sample-sex" for the synthetic crayfish.
+        teacher: "starter", "auto" or a model, whose labels on the unlabelled photographs are learnt too.
         resume: Go on from the work directory's last.ckpt, if it has one yet.
         cfg_options: Changes to the config by dotted key, such as `{"optimizer.lr": 0.002}`.
         callbacks: Lightning callbacks.
@@ -85,7 +66,7 @@ def train(
     """
     sizes = {"epochs": epochs, "img_size": img_size, "batch_size": batch_size}
     places = {"devices": devices, "num_nodes": num_nodes, "work_dir": work_dir}
-    changes = with_arguments(cfg_options, data=data, seed=seed, load_from=load_from, **sizes, **places)
+    changes = with_arguments(cfg_options, data=data, seed=seed, load_from=load_from, teacher=teacher, **sizes, **places)
     if isinstance(config, str | os.PathLike):
         return _train(load_config(config, changes), name or Path(config).stem, resume, callbacks)
     values = config.to_dict() if hasattr(config, "to_dict") else config  # MMEngine's Config has this method.
@@ -103,40 +84,41 @@ def _train(config: Mapping[str, Any], name: str, resume: bool, callbacks: Sequen
             raise CrayfishError("with several devices in a notebook, give callbacks in the config's `callbacks` key")
         train_as_command(settings.model_copy(update={"work_dir": str(work_dir)}))
         return Run(work_dir, json.loads((work_dir / "metrics.json").read_bytes()))
-    dataset, start = read_dataset(root, settings.data.read), None
+    dataset, start = read_dataset(root, settings.data.read, labels_needed=not settings.teacher), None
     if (work_dir / "last.ckpt").exists():
         dataset = apply_split(dataset, work_dir / "split.json")
     else:
         start = read_starting_weights(settings.load_from)
-        dataset = split_dataset(dataset, settings.data.split, earlier_splits(dataset, [start] if start else []))
-    say(dataset.summary())
+        dataset = _split(dataset, settings, start)
+    _describe(dataset, settings)
     settings = Settings.of(override(config, {"data.root": stored_root, "work_dir": str(work_dir)}))
 
     with owning(work_dir) if is_first_process() else nullcontext():
-        recorder = fit(settings, dataset, work_dir, callbacks, start)
-        if not is_first_process():
-            return Run(work_dir)
-        checkpoint, val = Checkpoint.read(work_dir / "best.ckpt"), dataset.subset("val")
-        predictor = Predictor(checkpoint, device=settings.accelerator, precision=settings.precision)
-        predictor.card = replace(checkpoint.card, sex_threshold=choose_sex_threshold(predictor, val))
-        scores = score(predictor, val, settings.max_det, threshold=None)
-        predictor.conf = scores.metrics["threshold"]
-        predictor.card = replace(predictor.card, threshold=predictor.conf)
-        write_or_defer(checkpoint.path, lambda target: replace(checkpoint, path=target, card=predictor.card).write())
-        wait_until_current(checkpoint.path)
-        scores.metrics.update(
-            split="val",
-            epochs=len(recorder.history),
-            best_epoch=recorder.best_epoch,
-            train_seconds=round(sum(row["seconds"] for row in recorder.history), 1),
-            work_dir=str(work_dir),
-            device=device_name(predictor.network.device),
-            **recorder.gpu_use(),
-        )
-        scores.metrics["warnings"] += learnt_nothing(scores.metrics)
-        write_all_or_defer(work_dir, lambda folder: plot_history(folder / "curves.png", recorder.history))
-        write_all_or_defer(work_dir, lambda folder: write_report(folder, scores, predictor, val))
-        return Run(work_dir, scores.metrics)
+        dataset, unseen = with_teacher(settings, dataset, work_dir) if settings.teacher else (dataset, [])
+        return train_and_score(settings, dataset, work_dir, callbacks, start, unseen)
+
+
+def _split(dataset: Dataset, settings: Settings, start: StartingWeights | None) -> Dataset:
+    """A handful of checked images are all learnt, unless they came with splits or the config asks for a split."""
+    options, checked = settings.data.split, [record for record in dataset.records if not record.model_made]
+    asked = options.file or options.folds or options.ratios != SplitOptions().ratios
+    held_out = any(record.split in ("val", "test") for record in checked) and not options.resplit
+    if (checked or settings.teacher) and len(checked) <= _TOO_FEW_TO_SPLIT and not (asked or held_out):
+        return replace(dataset, records=[replace(record, split="train") for record in dataset.records])
+    cards = [start.card if start else None]
+    if checked and settings.teacher not in (None, AUTO):  # It would pass on what it has learnt of val and test.
+        cards.append(Predictor(str(settings.teacher)).card)
+    return split_dataset(dataset, options, earlier_splits(dataset, cards))
+
+
+def _describe(dataset: Dataset, settings: Settings) -> None:
+    if settings.teacher:  # Unlabelled images are then not left out.
+        problems = [problem for problem in dataset.problems if problem.kind not in ("unlabelled", "pre-label")]
+        say(replace(dataset, problems=problems).summary())
+        return
+    say(dataset.summary())
+    if (count := sum(problem.kind == "unlabelled" for problem in dataset.problems)) >= _MANY_UNLABELLED:
+        say(f"Hint: {count:,} photographs have no labels. With --teacher auto, the model learns from them too")
 
 
 def locate_data(settings: Settings) -> tuple[Path, str]:
@@ -176,16 +158,23 @@ def _spare_other_files(work_dir: Path, settings: Settings) -> None:
     with suppress(CrayfishError):  # A run that was stopped in its first epoch, or that a sweep has planned.
         if {"model", "work_dir", "seed"} <= read_saved_config(work_dir / "config.py").keys():
             return
+    taught = bool(settings.teacher) and not _is_from_teaching(work_dir)
     given_split = Path(settings.data.split.file or "").resolve()
-    for name in ("config.py", "split.json", "log.csv", "curves.png", "overlays", *SCORE_FILES):
+    for name in ("config.py", "split.json", "log.csv", "curves.png", "overlays", *SCORE_FILES, *TEACHER_FILES * taught):
         if (path := work_dir / name).exists() and path.resolve() != given_split:
             raise CrayfishError(f"{path} is not from a run, and training would overwrite it; give another --work-dir")
 
 
-def earlier_splits(dataset: Dataset, starts: Sequence[StartingWeights]) -> dict[str, str]:
-    """The split that each image had in the runs of `starts`. It is train if any of them learnt the image."""
+def _is_from_teaching(work_dir: Path) -> bool:
+    """Whether the teacher's files there are those of a run that was stopped before its student began."""
+    folder, labels = (work_dir / name for name in TEACHER_FILES)
+    return (work_dir / ".lock").exists() and (labels.exists() or folder.is_dir())
+
+
+def earlier_splits(dataset: Dataset, cards: Sequence[ModelCard | None]) -> dict[str, str]:
+    """The split that each image had in the runs of these models. It is train if any of them learnt the image."""
     splits: dict[str, str] = {}
-    for card in (start.card for start in starts if start.card):
+    for card in (card for card in cards if card and card.images):
         for name, match in recognise(dataset, card).items():
             splits[name] = match.split if match.split == "train" else splits.get(name, match.split)
     return splits

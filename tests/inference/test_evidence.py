@@ -40,12 +40,12 @@ def outputs_of(parts, classes=4):
 
 @pytest.fixture
 def predict(monkeypatch):
-    def run(outputs, pixels, classes=CLASSES, model=None, nms_iou=None, decoder="crops", **options):
+    def run(outputs, pixels, classes=CLASSES, model=None, nms_iou=None, decoder="crops", config=(), **options):
         def network(_):
             return outputs if isinstance(outputs, dict) else outputs_of(outputs)
 
-        config, size = {"model": model or {}}, max(pixels.shape)
-        network.card = ModelCard(classes, size, "letterbox", nms_iou, 0.5, config, {}, decoder=decoder)
+        stored, size = {"model": model or {}, **dict(config)}, max(pixels.shape)
+        network.card = ModelCard(classes, size, "letterbox", nms_iou, 0.5, stored, {}, decoder=decoder)
         monkeypatch.setattr("crayfish_mm.inference.predictor._open", lambda *_: network)
         return Predictor("stand-in", **options)(pixels)
 
@@ -64,6 +64,37 @@ def test_the_picture_tells_a_lost_claw_from_an_overlooked_one(predict, ground, s
     found = crayfish(left=None)
     assert claws(predict(found, painted(found, ground=ground, shell=shell))) == ("missing", "present")
     assert claws(predict(found, painted(crayfish(), ground=ground, shell=shell))) == ("unknown", "present")
+
+
+def from_the_side(parts):
+    """Without the legs on the left, where the back now is."""
+    return [part for part in parts if part[0] != 3 or part[2][1] > 200]
+
+
+def test_from_the_side_the_far_claw_is_not_called_missing(predict):
+    found = from_the_side(crayfish(left=None))
+    assert claws(predict(found, painted(found))) == ("unknown", "present")
+
+
+def test_from_the_side_both_claws_may_lie_under_the_belly(predict):
+    second = (2, 0.7, np.array([262, 246, 378, 268]))
+    found = [*from_the_side(crayfish(left=None)), second]
+    result = predict(found, painted(found))
+    assert (claws(result), result.animals[0].doubts) == (("present", "present"), ())
+    from_above = [*crayfish(left=None), second]
+    assert predict(from_above, painted(from_above)).animals[0].doubts == ("too many claws",)
+
+
+@pytest.mark.parametrize(("score", "legs", "doubts"), [(0.55, 9, ("too many legs",)), (0.3, 8, ())])
+def test_a_ninth_leg_is_a_doubt_unless_it_is_faint(predict, score, legs, doubts):
+    found = [*crayfish(), (3, score, np.array([250, 120, 254, 176]))]
+    (animal,) = predict(found, painted(found), conf=0.2).animals
+    assert (animal.legs, animal.doubts) == (legs, doubts)
+
+
+def test_a_model_that_needs_claws_doubts_an_animal_without_any(predict):
+    for found, doubts in ((crayfish(left=None, right=None), ("may be no crayfish",)), (crayfish(left=None), ())):
+        assert predict(found, painted(found), config={"needs_claws": True}).animals[0].doubts == doubts
 
 
 def test_something_that_lies_on_the_place_could_hide_a_claw(predict):

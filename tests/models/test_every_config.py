@@ -51,7 +51,7 @@ def test_trains_and_predicts(path, device):
         assert [name for name, p in detector.named_parameters() if p.requires_grad and p.grad is None] == []
 
     sample = DetDataSample(metainfo={"ori_shape": (120, 192), "img_shape": (60, 96)})
-    lowest = {"conf": 0} if path.stem.startswith("dhbc_fast") else {}  # Untrained, its masks are empty and score 0.
+    lowest = {"conf": 0} if detector.decoder_kind == "filters" else {}  # Untrained, its masks are empty and score 0.
     found = detector.eval().predict(images[:1], [sample], **lowest, max_det=7)[0].pred_instances
     assert 0 < len(found) <= 7
     assert (found.bboxes >= 0).all()

@@ -23,14 +23,15 @@ from crayfish_mm.detection.draw import class_colour, draw_instances, font_path
 
 _PICTURE_SIDE = 720
 _FIRST_CJK = "\u2e80"
+_TITLE = "data check"
 _MOST_ROWS = 500
 _BIN_EDGES = np.geomspace(2, 512, 33)
 
 
-def default_page(data: Path) -> Path:
+def default_page(data: Path, kind: str = "checks") -> Path:
     """One page in the cache folder for each data set."""
     data = data.resolve()
-    return cache_folder("checks") / f"{data.stem[:40]}-{cache_key(bytes(data))[:8]}.html"
+    return cache_folder(kind) / f"{data.stem[:40]}-{cache_key(bytes(data))[:8]}.html"
 
 
 def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictures: int) -> None:
@@ -38,36 +39,53 @@ def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictur
 
     `document` is `describe_dataset`'s. At most `pictures` images are drawn. Only such a page is replaced.
     """
-    if path.exists() and not _is_check_page(path):
-        raise CrayfishError(f"{path}: was not written by `crayfish data check`, and would be lost; give another --out")
+    spare_other_file(path, _TITLE, "--out")
     findings: dict[str | None, list[Problem]] = defaultdict(list)
     for problem in dataset.problems:
         findings[problem.image].append(problem)
     shown = _chosen(dataset, pictures)
-    overlays = in_threads(lambda record: _overlay(record, dataset.classes, findings.get(record.name, ())), shown)
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    text = environment.get_template("page.html").render(
-        document,
+    overlays = in_threads(lambda record: overlay(record, dataset.classes, findings.get(record.name, ())), shown)
+    write_html(
+        path,
+        "page.html",
+        _TITLE,
+        [json.dumps(document, ensure_ascii=False), *(each.name for each in shown)],
+        dataset.classes,
+        **document,
         title=dataset.root.name,
         levels={level: sum(problem.level == level for problem in dataset.problems) for level in LEVELS},
         kinds=dataset.problems_by_kind(),
         most_rows=_MOST_ROWS,
-        colours={name: "#{:02x}{:02x}{:02x}".format(*class_colour(i)) for i, name in enumerate(dataset.classes)},
         histograms={name: _histogram(values) for name, values in class_sizes(dataset).items()},
         reference_side=REFERENCE_SIDE,
-        pictures=[(each, overlay, findings[each.name]) for each, overlay in zip(shown, overlays, strict=True)],
-        font=_font_for(json.dumps([document, [each.name for each in shown]], ensure_ascii=False)),
+        pictures=[(each, picture, findings[each.name]) for each, picture in zip(shown, overlays, strict=True)],
         anchors={record.name: number for number, record in enumerate(shown)},
+    )
+
+
+def write_html(
+    path: Path, template: str, kind: str, words: Sequence[str], classes: Sequence[str], /, **values: Any
+) -> None:
+    """Fill one of this folder's templates. `kind` ends the page's title, and `words` are all the user's own text."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    colours = {name: "#{:02x}{:02x}{:02x}".format(*class_colour(index)) for index, name in enumerate(classes)}
+    text = environment.get_template(template).render(
+        values, page_kind=kind, colours=colours, font=_font_for("".join(words))
     )
     with explaining_full_disk(path), replacing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def _is_check_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b": data check</title>" in file.read(2048)
+def spare_other_file(path: Path, kind: str, option: str) -> None:
+    """Only a page of that kind may be replaced."""
+    if path.exists():
+        with path.open("rb") as file:
+            if f": {kind}</title>".encode() not in file.read(2048):
+                raise CrayfishError(
+                    f"{path}: was not written by this command, and would be lost; give another {option}"
+                )
 
 
 def _chosen(dataset: Dataset, most: int) -> list[Record]:
@@ -83,7 +101,7 @@ def _chosen(dataset: Dataset, most: int) -> list[Record]:
     return [records[name] for name in [*flagged, *(others[index] for index in spread)]]
 
 
-def _overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem]) -> str:
+def overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem] = ()) -> str:
     """A base64 JPEG of the labelled image. Instances that have findings are tagged with their place in the file."""
     image = Image.fromarray(read_image(record.source, _PICTURE_SIDE).pixels)
     scale = _PICTURE_SIDE / max(image.size)

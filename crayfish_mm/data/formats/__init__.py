@@ -19,25 +19,35 @@ from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.thumbnails import require_cache
 
-__all__ = ["ReadOptions", "class_key", "read_dataset", "require_listed_files", "scan_dataset"]
+__all__ = ["ReadOptions", "class_key", "read_dataset", "require_listed_files", "require_no_errors", "scan_dataset"]
 
 _DEFAULTS = ReadOptions()
 
 
-def read_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None) -> Dataset:
+def read_dataset(
+    path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None, labels_needed: bool = True
+) -> Dataset:
     """Read a folder or label file, and refuse it if anything in it would make training or scoring wrong.
 
     Args:
         classes: A trained model's list. Labels map to it by name, and any other label is an error.
+        labels_needed: False also takes a folder of photographs without any.
     """
-    dataset = scan_dataset(path, options, classes)
-    if errors := [problem for problem in dataset.problems if problem.level == "error"]:
-        more = f" (the first of {len(errors):,} errors)" if errors[1:] else ""
-        raise CrayfishError(f"{errors[0]}{more}; see `crayfish data check {path}`")
+    dataset = scan_dataset(path, options, classes, labels_needed)
+    require_no_errors(dataset, path)
     return dataset
 
 
-def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None) -> Dataset:
+def require_no_errors(dataset: Dataset, path: Path, but: Sequence[str] = ()) -> None:
+    """`but` are kinds of error to let pass."""
+    if errors := [problem for problem in dataset.problems if problem.level == "error" and problem.kind not in but]:
+        more = f" (the first of {len(errors):,} errors)" if errors[1:] else ""
+        raise CrayfishError(f"{errors[0]}{more}; see `crayfish data check {path}`")
+
+
+def scan_dataset(
+    path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence[str] | None = None, labels_needed: bool = True
+) -> Dataset:
     """Like `read_dataset`, but errors are listed in `problems` and whatever can be read is returned."""
     if not path.exists():
         raise CrayfishError(f"{path}: no such file or folder")
@@ -46,7 +56,7 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
     if path.is_dir() and any((path / each.labels).is_file() for each in options.files):
         name, labels = "coco", _listed_files(path, options)
     else:
-        name, labels = _best_format(Folder(path), options, classes)
+        name, labels = _best_format(Folder(path), options, classes, labels_needed)
         apply_split_lists(labels, voc=name == "voc")
     exported = name in ("coco", "yolo", "voc")
     _add_unlabelled(labels, options)
@@ -60,7 +70,7 @@ def scan_dataset(path: Path, options: ReadOptions = _DEFAULTS, classes: Sequence
         _require_chosen_classes(labels, options)
     names = name_classes(labels, options.aliases, fixed)
     records = assemble(labels, options)
-    if not records and not any(problem.level == "error" for problem in labels.problems):
+    if labels_needed and not records and not any(problem.level == "error" for problem in labels.problems):
         labels.report("error", "no-images", labels.folder.path, "no labelled image is left to use")
     return Dataset(labels.folder.root, names, records, (), name).with_problems(labels.problems)
 
@@ -98,7 +108,9 @@ def _require_chosen_classes(labels: FolderLabels, options: ReadOptions) -> None:
             labels.report("error", "unknown-class", labels.folder.path, message)
 
 
-def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | None) -> tuple[str, FolderLabels]:
+def _best_format(
+    folder: Folder, options: ReadOptions, classes: Sequence[str] | None, labels_needed: bool
+) -> tuple[str, FolderLabels]:
     """Converters leave their output beside its source, so try every format and take the one with the most images."""
     wanted = options.format
     found = _read_json_formats(folder, options) if wanted in ("auto", "labelme", "coco") else {}
@@ -108,10 +120,13 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
         "yolo": partial(yolo.read, options=options, model_classes=classes),
     }
     found |= {name: read(folder) for name, read in readers.items() if wanted in ("auto", name)}
+    _join_prelabels(found)
     sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
     # A file of predictions covers every image, but must not hide the labels that people drew on some.
     best = max(sizes, key=lambda name: (_drawn_by_people(found[name]), sizes[name]))
     if not any(sizes[best]) or (best == "yolo" and not found[best].images and unread_labels(folder)):
+        if not labels_needed and folder.images and not unread_labels(folder):
+            return "", FolderLabels(folder)
         kinds = "LabelMe, COCO, YOLO, VOC or VisDrone" if wanted == "auto" else wanted
         raise CrayfishError(f"{folder.path}: found no {kinds} labels. {what_was_found(folder)}")
     for name in sizes:
@@ -121,6 +136,19 @@ def _best_format(folder: Folder, options: ReadOptions, classes: Sequence[str] | 
             )
             found[best].report("warning", "other-format", folder.path, message)
     return best, found[best]
+
+
+def _join_prelabels(found: dict[str, FolderLabels]) -> None:
+    """Our pre-labels are LabelMe files whatever format the folder is in. They join its labels, corrected or not."""
+    ours = found.get("labelme")
+    main = max((labels for labels in found.values() if labels is not ours), key=_drawn_by_people, default=None)
+    if ours and main and _drawn_by_people(main) and all(labelled.mark for labelled in ours.images):
+        known = {labelled.image for labelled in main.images if labelled.shapes}
+        if ours.images and not any(labelled.image in known for labelled in ours.images):
+            added = {labelled.image for labelled in ours.images}
+            main.images = [*(labelled for labelled in main.images if labelled.image not in added), *ours.images]
+            main.problems += ours.problems
+            del found["labelme"]
 
 
 def _drawn_by_people(labels: FolderLabels) -> int:

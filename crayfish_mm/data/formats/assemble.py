@@ -53,6 +53,7 @@ def assemble(labels: FolderLabels, options: ReadOptions) -> list[Record]:
             labelled.category_ids,
             labels.folder.name(labelled.file),
             labelled.model_made,
+            bool(labelled.mark.get("prompted")),
         )
         for labelled, size in placed
     ]

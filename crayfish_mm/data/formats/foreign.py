@@ -31,7 +31,8 @@ def what_was_found(folder: Folder) -> str:
             return f"{name} looks like a mask image, and these are read only within VOC. {_ELSEWHERE}."
     counts = Counter("image" if (s := path.suffix.lower()) in IMAGE_SUFFIXES else s or "other" for path in folder.files)
     listed = ", ".join(f"{count:,} {kind} file{'s' * (count > 1)}" for kind, count in counts.most_common(6))
-    return f"It holds {listed or 'no files'}. Give the folder that holds images and labels."
+    start = " With no labels yet, use `crayfish label`, or train with --teacher starter." if folder.images else ""
+    return f"It holds {listed or 'no files'}. Give the folder that holds images and labels.{start}"
 
 
 def unread_labels(folder: Folder) -> str | None:

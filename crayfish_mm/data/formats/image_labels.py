@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.text import describe
@@ -49,6 +49,7 @@ class ImageLabels:
         frame: What the labelling tool shows of a photograph with an EXIF turn. With "sized" it is upright unless
             `size` says raw; with "either" only `size` can tell.
         model_made: A model wrote the labels, and no person has changed or checked them.
+        mark: What our own pre-label says of itself, also after a person has corrected it. See `prelabels`.
     """
 
     file: Path
@@ -62,6 +63,7 @@ class ImageLabels:
     image_id: int | str | None = None
     category_ids: Mapping[str, int] = field(default_factory=dict)
     model_made: bool = False
+    mark: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass

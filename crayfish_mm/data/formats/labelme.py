@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from crayfish_mm.data import geometry
 from crayfish_mm.data.formats import isat
 from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.formats.image_labels import IGNORED, DrawnOn, FolderLabels, ImageLabels, Shape
-from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, origin_of
+from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, mark_of, origin_of
 from crayfish_mm.data.formats.text import Coordinate, limit_points, read_json
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.data.thumbnails import cache_key
@@ -61,6 +61,7 @@ class _Shape(BaseModel):
     difficult: bool | None = None
     score: float | None = None
     layer: Any = None
+    part: Any = None
 
 
 def recognises(document: Any) -> bool:
@@ -105,7 +106,7 @@ def add(labels: FolderLabels, path: Path, document: dict[str, Any]) -> None:
     labelled = ImageLabels(
         path, path.with_suffix(_suffix(written)), frame="raw" if from_isat else _frame(file, document)
     )
-    found = False
+    labelled.mark, found = mark_of(document), False
     with labels.reading(labelled):
         if file.imageData:
             labelled.embedded = _unpacked(file.imageData)
@@ -124,7 +125,10 @@ def add(labels: FolderLabels, path: Path, document: dict[str, Any]) -> None:
                 message = f"{shape.label!r} is a {shape.shape_type}, which has no area; left out"
                 labels.report("warning", "no-area", labelled, message, where)
             else:
-                labelled.shapes.append(_read_shape(shape, where, values.get("animal")))
+                animal = values.get("animal")
+                if labelled.mark.get("group_id") == "animal":
+                    animal, shape.group_id = shape.group_id, shape.part if isinstance(shape.part, int) else None
+                labelled.shapes.append(_read_shape(shape, where, animal))
                 layers.append((shape.layer or 0) if from_isat else 0)
     _cut_backgrounds(labels, labelled, layers)
     origin = origin_of(document, path, labels.folder)
@@ -228,19 +232,31 @@ def write_labelme(record: Record, json_path: Path) -> bool:
     return True
 
 
-def labelme_content(record: Record, json_path: Path) -> bytes:
-    """The bytes of the record's label file, for the place `json_path`. They say whether a model made the labels."""
+def labelme_content(record: Record, json_path: Path, notes: Mapping[str, Any] = {}) -> bytes:
+    """The bytes of the record's label file, for the place `json_path`.
+
+    They say whether a model made the labels, and then they have the `notes` that `as_prelabel` takes.
+    """
     could_be_a_models = all(each.score is not None for each in record.instances)
     document: dict[str, Any] = {
         "version": "5.4.1",
         "flags": {CHECKED: True} if could_be_a_models else {},
-        "shapes": list(_shapes(record)),
+        "shapes": [_by_animal(each) if notes.get("group_id") == "animal" else each for each in _shapes(record)],
         **_image_keys(record, json_path),
         "imageHeight": record.height,
         "imageWidth": record.width,
     }
-    text = json.dumps(as_prelabel(document) if record.model_made else document, indent=2, ensure_ascii=False)
-    return (text + "\n").encode(errors="replace")
+    return as_bytes(as_prelabel(document, notes) if record.model_made else document)
+
+
+def as_bytes(document: Mapping[str, Any]) -> bytes:
+    return (json.dumps(document, indent=2, ensure_ascii=False) + "\n").encode(errors="replace")
+
+
+def _by_animal(shape: dict[str, Any]) -> dict[str, Any]:
+    """The shape with its animal as its `group_id`, by which labelling tools colour and list shapes."""
+    part = {} if shape["group_id"] is None else {"part": shape["group_id"]}
+    return {key: value for key, value in shape.items() if key != "animal"} | {"group_id": shape.get("animal"), **part}
 
 
 def _image_keys(record: Record, json_path: Path) -> dict[str, str | None]:

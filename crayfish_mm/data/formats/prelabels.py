@@ -28,7 +28,7 @@ CHECKED = "checked"
 
 _MARK = "prelabel"
 _FILE_KEYS = {_MARK, "version", "shapes", "imagePath", "imageData", "imageHeight", "imageWidth"}
-_SHAPE_KEYS = {"label", "points", "shape_type", "group_id", "mask", "difficult", "score", "animal"}
+_SHAPE_KEYS = {"label", "points", "shape_type", "group_id", "mask", "difficult", "score", "animal", "part"}
 _OLD_START = '{\n  "version": "5.4.1",\n  "flags": {},\n  "shapes": ['
 
 
@@ -42,15 +42,31 @@ class Origin(Enum):
     """Every shape has a score, and a tool has saved the file. A person may or may not have been through it."""
 
 
-def as_prelabel(document: Document) -> dict[str, Any]:
-    mark = {"about": f"Written by a model. Change the shapes or tick '{CHECKED}' to make it yours."}
-    return {**document, "flags": {CHECKED: False}, _MARK: {**mark, "shapes": _digest(document["shapes"])}}
+def as_prelabel(document: Document, notes: Document | None = None) -> dict[str, Any]:
+    """`notes` go into the mark. Readers know these two:
+
+    - `"group_id": "animal"`: the ids number animals, and the pieces of one instance share a `part` number instead.
+    - `"prompted": true`: a person drew boxes or points, and a model only outlined them. No model may replace it.
+    """
+    about = f"Written by a model. Change the shapes or tick '{CHECKED}' to make it yours."
+    flags = {**(document.get("flags") or {}), CHECKED: False}
+    return {**document, "flags": flags, _MARK: {"about": about, **(notes or {}), "shapes": _digest(document["shapes"])}}
+
+
+def mark_of(document: Document) -> Document:
+    """Empty unless the file began as our pre-label."""
+    return mark if isinstance(mark := document.get(_MARK), dict) else {}
+
+
+def is_ticked(document: Document) -> bool:
+    flags = document.get("flags")
+    return document.get(CHECKED) is True or (isinstance(flags, dict) and flags.get(CHECKED) is True)
 
 
 def origin_of(document: Document, path: Path, folder: Folder) -> Origin:
     """`document` is the content of the file `path`, which lies in `folder`."""
-    flags, shapes = document.get("flags"), document.get("shapes") or []
-    if document.get(CHECKED) is True or (isinstance(flags, dict) and flags.get(CHECKED) is True):
+    shapes = document.get("shapes") or []
+    if is_ticked(document):
         return Origin.PERSON
     try:
         if isinstance(mark := document.get(_MARK), dict):

@@ -16,10 +16,10 @@ from crayfish_mm.data.sample.plates import Plate, Points
 
 GONAD_SITE = 0.025 + 0j
 _SIDES = (-1, 1)
-_LEG_HIPS = (0.225, 0.165, 0.105, 0.04)
-_LEG_SIZES = (0.92, 1.04, 1.0, 0.94)
+LEG_HIPS = (0.225, 0.165, 0.105, 0.04)
+LEG_SIZES = (0.92, 1.04, 1.0, 0.94)
 _LEG_ANGLES = np.radians([[78, -34, -12, -10], [96, -24, -12, -10], [108, 30, 12, 10], [128, 28, 10, 8]])
-_RING_WIDTHS = (0.9, 0.97, 0.94, 0.87, 0.78, 0.66)
+RING_WIDTHS = (0.9, 0.97, 0.94, 0.87, 0.78, 0.66)
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,16 @@ class Crayfish:
         antennae = [shift + turn * line for line in self.antennae]
         return Crayfish(parts, antennae, shift + turn * self.spine, shift + turn * self.origin, turn * self.heading)
 
+    def mirrored(self) -> "Crayfish":
+        """Its mirror image in the x axis."""
+
+        def mirror(p: Placed) -> Placed:
+            return Placed(p.plate, p.joint.conjugate(), p.along.conjugate(), p.across.conjugate(), p.pale)
+
+        parts = [Part(part.label, part.joint.conjugate(), [mirror(p) for p in part.plates]) for part in self.parts]
+        antennae = [line.conj() for line in self.antennae]
+        return Crayfish(parts, antennae, self.spine.conj(), self.origin.conjugate(), self.heading.conjugate())
+
 
 def random_pose(rng: np.random.Generator) -> Pose:
     shoulders = rng.uniform(34, 64) + rng.uniform(-9, 9, 2)
@@ -137,8 +147,8 @@ def assemble(pose: Pose, from_below: bool = False) -> Crayfish:
     parts = [abdomen, thorax, *limbs] if from_below else [*limbs, abdomen, thorax]
     antennae = []
     for sign, (angle, bend) in zip(_SIDES, pose.antennae, strict=True):
-        antennae.append(_whip(0.49 + 0.05j * sign, 0.8, sign * angle, sign * bend))
-        antennae += [_whip(0.5 + 0.014j * sign, 0.15, sign * fork, sign * bend / 5) for fork in (0.05, 0.4)]
+        antennae.append(whip(0.49 + 0.05j * sign, 0.8, sign * angle, sign * bend))
+        antennae += [whip(0.5 + 0.014j * sign, 0.15, sign * fork, sign * bend / 5) for fork in (0.05, 0.4)]
     return Crayfish(parts, antennae, np.array([plates.CARAPACE.length, *tail_line]))
 
 
@@ -188,7 +198,7 @@ def _abdomen(pose: Pose, from_below: bool) -> tuple[Part, list[complex]]:
     """The part, and its middle line from the front."""
     ring, pale = (plates.RING_BELOW, 0.16) if from_below else (plates.ABDOMEN_RING, 0.0)
     rings, joint, angle = [], 0j, np.pi
-    for index, width in enumerate(_RING_WIDTHS):
+    for index, width in enumerate(RING_WIDTHS):
         angle += pose.curl
         rings.append(_place(ring, joint, angle, length=1 - 0.5 * pose.tuck * (index / 5) ** 2, width=width))
         joint = rings[-1].end
@@ -210,12 +220,12 @@ def _abdomen(pose: Pose, from_below: bool) -> tuple[Part, list[complex]]:
 
 def _leg(pose: Pose, side: int, leg: int, from_below: bool) -> Part:
     sign, bends = _SIDES[side], pose.legs[side, leg]
-    hip = _LEG_HIPS[leg] + 0.085j * sign
+    hip = LEG_HIPS[leg] + 0.085j * sign
     bases = []
     if from_below:  # The last legs stand further apart, around the gonad.
-        bases = [_place(plates.COXA, _LEG_HIPS[leg] + (0.074j if leg == 3 else 0.04j) * sign, bends[0], sign)]
+        bases = [_place(plates.COXA, LEG_HIPS[leg] + (0.074j if leg == 3 else 0.04j) * sign, bends[0], sign)]
         hip = bases[0].end
-    links = _chain(plates.LEG, hip, bends, sign, _LEG_SIZES[leg], 1, 0.15 * from_below)
+    links = _chain(plates.LEG, hip, bends, sign, LEG_SIZES[leg], 1, 0.15 * from_below)
     return Part("walking_leg", hip, [*links[::-1], *bases])
 
 
@@ -228,6 +238,6 @@ def _cheliped(pose: Pose, side: int, from_below: bool) -> Part:
     return Part("claw", shoulder, [merus, finger, palm, carpus, *bases])
 
 
-def _whip(base: complex, length: float, angle: float, bend: float) -> Points:
+def whip(base: complex, length: float, angle: float, bend: float) -> Points:
     steps = np.exp(1j * (angle + bend * np.linspace(0, 1, 24) ** 1.2)) * length / 24
     return base + np.concatenate([[0], np.cumsum(steps)])

@@ -32,14 +32,14 @@ def photograph(canvas: Pixels, rng: np.random.Generator) -> Pixels:
     return cv2.addWeighted(lit, 1, cv2.merge([grain] * 3), strength, -128 * strength).astype(np.uint8, copy=False)
 
 
-def _noise(rng: np.random.Generator, width: int, height: int, across: int, down: int, strength: float) -> Field:
+def smooth_noise(rng: np.random.Generator, width: int, height: int, across: int, down: int, strength: float) -> Field:
     """Smooth noise around 0 with `across` by `down` independent values."""
     values = rng.standard_normal((down, across), np.float32) * strength
     return np.asarray(cv2.resize(values, (width, height), interpolation=cv2.INTER_CUBIC), np.float32)
 
 
 def _steel(rng: np.random.Generator, width: int, height: int) -> Field:
-    brushed = _noise(rng, width, height, 8, height, 0.022) + _noise(rng, width, height, 5, 2, 0.08) + 1
+    brushed = smooth_noise(rng, width, height, 8, height, 0.022) + smooth_noise(rng, width, height, 5, 2, 0.08) + 1
     for _ in range(rng.integers(2, 9)):
         x, y, dx, dy = rng.integers([0, 0, -70, -70], [width, height, 70, 70]).tolist()
         cv2.line(brushed, (x, y), (x + dx, y + dy), (rng.uniform(1, 1.12),))
@@ -47,7 +47,7 @@ def _steel(rng: np.random.Generator, width: int, height: int) -> Field:
 
 
 def _belt(rng: np.random.Generator, width: int, height: int) -> Field:
-    worn = _noise(rng, width, height, 3, 30, 0.025) + 1
+    worn = smooth_noise(rng, width, height, 3, 30, 0.025) + 1
     pitch = rng.uniform(22, 60)
     from_seam = (np.arange(width) + rng.uniform(0, pitch)) % pitch
     ribs = 1 - 0.22 * np.exp(-((from_seam - 3) ** 2) / 2) + 0.1 * np.exp(-((from_seam - 6) ** 2) / 3)
@@ -61,12 +61,14 @@ def _tray(rng: np.random.Generator, width: int, height: int) -> Field:
         inwards = np.minimum(np.arange(size) - start, size - end - np.arange(size))
         return np.interp(inwards, [-22, -16, -12, 0, 4, 30], [0.9, 1.07, 0.92, 0.8, 0.93, 1]).astype(np.float32)
 
-    return (_noise(rng, width, height, 9, 7, 0.014) + 1) * np.minimum(walls(width), walls(height)[:, None])
+    return (smooth_noise(rng, width, height, 9, 7, 0.014) + 1) * np.minimum(walls(width), walls(height)[:, None])
 
 
 def _board(rng: np.random.Generator, width: int, height: int) -> Field:
-    years = np.arange(height, dtype=np.float32)[:, None] * rng.uniform(0.25, 0.5) + _noise(rng, width, height, 3, 7, 4)
-    return 1 + 0.045 * np.sin(years) + _noise(rng, width, height, 14, height // 2, 0.025)
+    years = np.arange(height, dtype=np.float32)[:, None] * rng.uniform(0.25, 0.5) + smooth_noise(
+        rng, width, height, 3, 7, 4
+    )
+    return 1 + 0.045 * np.sin(years) + smooth_noise(rng, width, height, 14, height // 2, 0.025)
 
 
 _MATERIALS: list[tuple[Callable[[np.random.Generator, int, int], Field], list[tuple[int, int, int]]]] = [

@@ -30,6 +30,7 @@ def part_shapes(scene: Scene) -> list[Shape]:
         _shape(part.label, "polygon", ring, group, animal)
         for group, (animal, part, rings) in enumerate(_visible_parts(scene))
         for ring in rings
+        if part.label
     ]
 
 

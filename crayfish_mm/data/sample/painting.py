@@ -50,8 +50,13 @@ class Light:
 
 def random_coat(rng: np.random.Generator) -> Coat:
     colours = np.tensordot(rng.dirichlet([1.1, 0.6, 0.35]), _RAMPS, 1) * rng.uniform(0.92, 1.08)
+    return coat_of(colours, rng.uniform(0.55, 1), rng)
+
+
+def coat_of(colours: NDArray[np.floating], gloss: float, rng: np.random.Generator) -> Coat:
+    """`colours` are (6, 3) RGB, from the darkest grooves to the palest spots. The third is the shell's own."""
     ramp = np.stack([np.interp(np.linspace(0, 1, 256), _RAMP_TONES, channel) for channel in colours.T], axis=1)
-    return Coat(ramp.astype(np.float32), rng.uniform(0.55, 1), int(rng.integers(_VARIANTS)))
+    return Coat(ramp.astype(np.float32), gloss, int(rng.integers(_VARIANTS)))
 
 
 def random_light(rng: np.random.Generator) -> Light:
@@ -68,8 +73,11 @@ def random_light(rng: np.random.Generator) -> Light:
     return Light(table, -towards * 0.04 * np.tan(tilt), rng.uniform(0.4, 0.6))
 
 
-def paint(canvas: Pixels, animal: Crayfish, coat: Coat, light: Light) -> None:
-    """Lay the animal, whose frame is the canvas's pixels, on top of what is there."""
+def paint(canvas: Pixels, animal: Crayfish, coat: Coat, light: Light) -> NDArray:
+    """Lay the animal, whose frame is the canvas's pixels, on top of what is there.
+
+    Returns how much of each pixel it covers, from 0 to 255.
+    """
     surface = np.zeros((*canvas.shape[:2], 4), np.float32)
     for part in animal.parts:
         for placed in part.plates:
@@ -78,6 +86,7 @@ def paint(canvas: Pixels, animal: Crayfish, coat: Coat, light: Light) -> None:
     _cast_shadow(canvas, coverage, abs(animal.heading), light)
     _shade(canvas, surface, np.flatnonzero(coverage > 3), coat, light)
     _draw_antennae(canvas, animal, coat)
+    return coverage
 
 
 def _stamp(surface: Field, placed: Placed, variant: int) -> None:

@@ -126,7 +126,11 @@ def _read(run: Run) -> None:
         run.left_out = _unfinished(run)
         return
     try:
-        _Metrics.model_validate(stored := read_json(folder / "metrics.json"))
+        stored = read_json(folder / "metrics.json")
+        if isinstance(stored, dict) and stored.get("split", "val") is None:
+            run.left_out = "it had no val images, and so has no scores"
+            return
+        _Metrics.model_validate(stored)
     except (ValueError, OSError) as error:
         run.left_out = f"its metrics.json cannot be read: {describe(error)}"
         return

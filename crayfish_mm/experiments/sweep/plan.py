@@ -164,7 +164,7 @@ def _split_once(runs: list[Run], sweep: SweepSettings, folder: Path) -> Dataset:
     if not runs[0].made_split:
         return dataset
     starts = map(read_starting_weights, dict.fromkeys(run.settings.load_from for run in runs))
-    earlier = earlier_splits(dataset, list(filter(None, starts)))
+    earlier = earlier_splits(dataset, [start.card for start in starts if start])
     for file, options in files.items():
         if not (started and file.exists()):
             result = split_dataset(dataset, options.model_copy(update={"file": None}), earlier)

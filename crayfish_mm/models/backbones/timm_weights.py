@@ -7,28 +7,31 @@ from typing import Any
 from torch import Tensor
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.models.hub import hub_file, shortened
+
+_FILE_OR_NONE = "set model.backbone.pretrained to the path of a weights file, or to False to start from random weights"
 
 
-def download(model_name: str) -> Path:
-    """The published weights, from the Hugging Face cache if they are there and otherwise from the hub."""
-    import huggingface_hub as hub
+def download(model_name: str, otherwise: str = _FILE_OR_NONE) -> Path:
+    """The published weights. `otherwise` is what else a user can do if they cannot be had."""
     import timm
 
     published: Any = timm.get_pretrained_cfg(model_name)
-    advice = "set model.backbone.pretrained to the path of a weights file, or to False to start from random weights"
     if not published or not published.hf_hub_id:
-        raise CrayfishError(f"timm has no weights for {model_name} on the Hugging Face hub; {advice}")
-    repository, name = published.hf_hub_id, published.hf_hub_filename or "model.safetensors"
-    if isinstance(cached := hub.try_to_load_from_cache(repository, name), str):
-        return Path(cached)
-    url = hub.hf_hub_url(repository, name)
+        raise CrayfishError(f"timm has no weights for {model_name} on the Hugging Face hub; {otherwise}")
+    return hub_file(published.hf_hub_id, published.hf_hub_filename or "model.safetensors", otherwise)
+
+
+def read_state(model_name: str, path: Path) -> dict[str, Tensor]:
+    """The tensors of a safetensors or PyTorch file, as they are."""
+    import timm
+
+    if not path.is_file():
+        raise CrayfishError(f"{path}: no such weights file for {model_name}")
     try:
-        hub.get_hf_file_metadata(url)  # One attempt. Without a network, the download itself retries for minutes.
-        return Path(hub.hf_hub_download(repository, name))
-    except Exception as error:  # The hub's HTTP client, and so its errors, differ between its versions.
-        raise CrayfishError(
-            f"cannot download the weights of {model_name} ({_gist(error)}). Fetch {url} on another machine and {advice}"
-        ) from error
+        return timm.models.load_state_dict(str(path), weights_only=True)
+    except Exception as error:  # Each reader has errors of its own.
+        raise CrayfishError(f"{path}: not a .safetensors file, nor a PyTorch file of tensors alone") from error
 
 
 def read_weights(model_name: str, path: Path) -> dict[str, Tensor]:
@@ -39,12 +42,7 @@ def read_weights(model_name: str, path: Path) -> dict[str, Tensor]:
     """
     import timm
 
-    if not path.is_file():
-        raise CrayfishError(f"{path}: no such weights file for {model_name}")
-    try:
-        state = timm.models.load_state_dict(str(path), weights_only=True)
-    except Exception as error:  # Each reader has errors of its own.
-        raise CrayfishError(f"{path}: not a .safetensors file, nor a PyTorch file of tensors alone") from error
+    state = read_state(model_name, path)
     fresh: Any = timm.create_model(model_name)
     heads = fresh.pretrained_cfg.get("classifier") or ()
     prefixes = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
@@ -53,7 +51,7 @@ def read_weights(model_name: str, path: Path) -> dict[str, Tensor]:
     try:
         return create_with(model_name, state).state_dict()
     except Exception as error:  # Many models first rename the keys, with code that can raise anything.
-        raise CrayfishError(f"{path} does not fit {model_name}: {_gist(error)}") from error
+        raise CrayfishError(f"{path} does not fit {model_name}: {shortened(error)}") from error
 
 
 def create_with(model_name: str, state: dict[str, Tensor], **options: Any) -> Any:
@@ -63,8 +61,3 @@ def create_with(model_name: str, state: dict[str, Tensor], **options: Any) -> An
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
     overlay = {"state_dict": state, "label_offset": 0}
     return timm.create_model(model_name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
-
-
-def _gist(error: Exception) -> str:
-    text = " ".join(str(error).split()) or type(error).__name__
-    return text if len(text) <= 200 else f"{text[:200]}..."
