@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_device, add_json, given
+from crayfish_mm.cli.options import add_cfg_options, add_device, add_json, given
 from crayfish_mm.cli.predict import print_label_counts, require_readable
 
 _NAMED = 5
@@ -27,6 +27,7 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--no-sam", dest="sam", action="store_false", help="quicker: no SAM, for edges or for boxes")
     parser.add_argument("--keep-boxes", action="store_true", help="do not turn your boxes into outlines")
     parser.add_argument("--page", type=Path, metavar="FILE", help="the page of what to check (default: in the cache)")
+    add_cfg_options(parser, "how to read the labels, such as data.read.empty=skip")
     add_device(parser)
     add_json(parser)
     parser.set_defaults(run=run)
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.workflows.label import label
 
     options = given(args, "classes", "conf", "sam", "keep_boxes", "page", "device", "precision")
-    summary = label(args.data, args.model, **options)
+    summary = label(args.data, args.model, cfg_options=dict(args.cfg_options), **options)
     if summary["outlined"]:
         print(f"Your boxes or points became outlines in {summary['outlined']:,} files; the old files end in .bak")
     print_label_counts(summary)

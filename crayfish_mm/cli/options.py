@@ -19,7 +19,9 @@ def add_threads(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=int, metavar="N", help="CPU threads (default: a thread for each core)")
 
 
-def add_cfg_options(parser: argparse.ArgumentParser) -> None:
+def add_cfg_options(
+    parser: argparse.ArgumentParser, about: str = "change config keys, such as model.scale=s or optimizer.lr=0.002"
+) -> None:
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -27,7 +29,7 @@ def add_cfg_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=_key_and_value,
         metavar="KEY=VALUE",
-        help="change config keys, such as model.scale=s or optimizer.lr=0.002",
+        help=about,
     )
 
 

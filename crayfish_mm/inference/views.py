@@ -25,11 +25,12 @@ Matrix = NDArray[np.float64]
 _DETAIL = 2  # The input is this many times the model's own size, so that there is something to zoom into.
 # For each view: quarter turns, whether it is mirrored, and its size. The first is the plain picture.
 _VIEWS = ((0, 0, 1), (1, 1, 0.75), (2, 0, 0.75), (2, 1, 1), (3, 0, 1), (3, 1, 0.75), (1, 0, 1), (0, 1, 0.75))
-_FAINT = 0.04
+_FINER = 0.8  # of the input
+_FAINT, _LIKELY = 0.04, 0.12
 _MOST_INSTANCES = 600  # in one view
 _SAME_OBJECT = 0.4  # IoU
 _MOST_ZOOM = 3.0
-_MOST_AREA = 1.4  # of a view, in squares of the model's own size
+_USUAL_AREA, _MOST_AREA = 1.4, 4.0  # of a view, in squares of the model's own size
 
 
 @dataclass(frozen=True)
@@ -63,27 +64,38 @@ class SeveralViews:
         return [self(pixels) for pixels in inputs]
 
     def __call__(self, pixels: Pixels) -> Outputs:
-        window, scale, count = _without_padding(pixels), 1 / _DETAIL, self._count
+        window, scale, later = _without_padding(pixels), 1 / _DETAIL, self._count - 1
         found = list(self._look(pixels, window, scale, 0))
+        if self._trunk_size and not self._trunks(found):  # The animals may be too small for the first view.
+            finer = list(self._look(pixels, window, _FINER, 0))
+            found, scale = (finer, _FINER) if self._trunks(finer) else (found, scale)
+        first_counts = True
         if self._trunk_size and found:
-            window, scale = self._close_up(found, window)
-            if scale > 1.5 / _DETAIL:  # The first view was too coarse to have a say.
-                found, count = [], count - 1
-        for view in range(1, self._count):
+            window, closer, later = self._close_up(found, window, later)
+            first_counts, scale = closer < 1.5 * scale, closer
+        found = found if first_counts else []
+        for view in range(1, later + 1):
             found += self._look(pixels, window, scale, view)
-        return _merged(found, count, pixels.shape[:2], self.card)
+        return _merged(found, later + first_counts, pixels.shape[:2], self.card)
 
-    def _close_up(self, found: Sequence[_Sighting], whole: NDArray[np.int_]) -> tuple[NDArray[np.int_], float]:
-        """The window and the scale for the later views."""
-        roles = [part_roles(self._own.classes).get(name) for name in self._own.classes]
-        trunks = [each for each in found if roles[each.class_id] in ("cephalothorax", "abdomen")] or found
+    def _trunks(self, found: Sequence[_Sighting]) -> list[_Sighting]:
+        roles = part_roles(self._own.classes)
+        halves = [roles.get(name) in ("cephalothorax", "abdomen") for name in self._own.classes]
+        return [each for each in found if halves[each.class_id] and each.score > _LIKELY]
+
+    def _close_up(self, found: Sequence[_Sighting], whole: NDArray[np.int_], count: int) -> tuple[NDArray, float, int]:
+        """The window and the scale for the later views, and how many of `count` there is time for."""
+        trunks = self._trunks(found) or found
         best = max(each.score for each in trunks)
         size = np.median([np.hypot(*(each.box[2:] - each.box[:2])) for each in trunks if each.score > best / 2])
         boxes = np.array([each.box for each in found])
         low, high = np.maximum(boxes[:, :2].min(0) - size, 0), np.minimum(boxes[:, 2:].max(0) + size, whole[2:])
-        affordable = self._own.img_size * np.sqrt(_MOST_AREA / np.prod(high - low))
-        scale = min(np.clip(self._trunk_size / size, 0.8 / _DETAIL, _MOST_ZOOM / _DETAIL), affordable)
-        return np.r_[np.floor(low), np.ceil(high)].astype(int), float(scale)
+        squares = np.prod(high - low) / self._own.img_size**2
+        wanted = np.clip(self._trunk_size / size, 0.8 / _DETAIL, _MOST_ZOOM / _DETAIL)
+        # Half the wanted scale is worth large views, but the rest of it is not.
+        scale = min(wanted, max(np.sqrt(_USUAL_AREA / squares), min(wanted / 2, np.sqrt(_MOST_AREA / squares))))
+        affordable = round(count * _USUAL_AREA / (squares * scale**2))
+        return np.r_[np.floor(low), np.ceil(high)].astype(int), float(scale), min(count, max(affordable, 2))
 
     def _look(self, pixels: Pixels, window: NDArray[np.int_], scale: float, view: int) -> Iterator[_Sighting]:
         turns, mirrored, size = _VIEWS[view]

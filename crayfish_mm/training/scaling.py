@@ -29,11 +29,12 @@ def chosen_for(settings: Settings, train: Sequence[Record]) -> Settings:
         changes |= {"data.batch_size": total, "schedule.lr_scale": schedule.lr_scale * (total / usual) ** power}
     if schedule.epochs == "auto":
         batch_size = data.batch_per_device if data.batch_size == "auto" else data.batch_size
-        usual = len(train) * data.repeat * schedule.usual_epochs
-        images = max(usual, schedule.min_steps * schedule.accumulate * batch_size)
+        # A student can learn only so much from a teacher's labels, and has done so in half the time.
+        epochs = schedule.usual_epochs / (2 if settings.teacher else 1)
+        images = max(len(train) * data.repeat * epochs, schedule.min_steps * schedule.accumulate * batch_size)
         # A small set is shown several times in each epoch, since more epochs would each be validated and saved.
         shown = len(epoch_of(train, settings))
-        repeat = max(round(images / (shown * schedule.usual_epochs)), data.repeat)
+        repeat = max(round(images / (shown * epochs)), data.repeat)
         changes |= {"schedule.epochs": math.ceil(images / (shown * repeat)), "data.repeat": repeat}
     if data.max_short_side:
         aspect = median(max(each.width, each.height) / min(each.width, each.height) for each in train)

@@ -36,4 +36,5 @@ def own_weights(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def with_published_weights(own: Mapping[str, Tensor]) -> dict[str, Tensor]:
     published = read_state(DINOV2_SMALL, download(DINOV2_SMALL, otherwise=""))
-    return {**own, **{_PUBLISHED + name: tensor for name, tensor in published.items()}}
+    weights = {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in own.items()}
+    return weights | {_PUBLISHED + name: tensor for name, tensor in published.items()}

@@ -13,6 +13,7 @@ from crayfish_mm.common.files import PathLike, cache_folder
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.common.processes import say
+from crayfish_mm.config import override, parse
 from crayfish_mm.data.check.page import default_page, spare_other_file
 from crayfish_mm.data.formats import ReadOptions, read_dataset, require_no_errors, scan_dataset
 from crayfish_mm.data.formats.labelme import labelme_content
@@ -35,7 +36,7 @@ from crayfish_mm.training.starter import STARTER, STARTER_CLASSES
 from crayfish_mm.workflows.teach import AUTO, labels_key, train_teacher
 
 _ENOUGH_TO_IMPROVE_THE_STARTER = 3
-_READING = ReadOptions(empty="keep")
+_READ = "data.read."
 # Points are about to become outlines.
 _NO_OBSTACLE = ("many-without-area",)
 
@@ -65,6 +66,7 @@ def label(
     sam: bool = True,
     keep_boxes: bool = False,
     page: PathLike | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     precision: str = "auto",
 ) -> dict[str, Any]:
@@ -76,25 +78,32 @@ def label(
         classes: Label only these, under these names. One name that is no body part asks for whole animals.
         sam: Sharpen edges, and outline the boxes and points that a person has drawn.
         keep_boxes: Leave a person's boxes as they are.
+        cfg_options: How to read the folder's labels, such as `{"data.read.empty": "skip"}`.
     """
-    root = Path(data)
+    root, reading = Path(data), _read_options(cfg_options or {})
     if not root.is_dir():
         raise CrayfishError(f"{root}: not a folder. Give the folder that holds the photographs")
     page = Path(page) if page else default_page(root, "labelling")
     spare_other_file(page, TITLE, "--page")
     outliner = Sam(device, precision) if sam else None
-    dataset = scan_dataset(root, _READING, labels_needed=False)
+    dataset = scan_dataset(root, reading, labels_needed=False)
     require_no_errors(dataset, root, but=_NO_OBSTACLE)
     outlined = _outline_prompts(dataset, outliner, keep_boxes) if outliner else 0
-    dataset = read_dataset(root, _READING, labels_needed=False)
+    dataset = read_dataset(root, reading, labels_needed=False)
     summary: dict[str, Any] = {"model": None, "outlined": outlined, "unreadable": []}
     if images := unlabelled_images(dataset):
-        own = replace(dataset, records=[record for record in dataset.records if record.name not in images])
+        own = _to_learn_from(dataset, images)
         summary["model"] = name = str(model) if model else _usual_model(own)
         predictor = Predictor(_teacher(own) if name == AUTO else name, conf, device=device, precision=precision)
-        wanted = classes or (own.classes if not model and own.records else ())
+        wanted = classes or (() if model else own.classes)
         summary |= _write_prelabels(_labeller(predictor, wanted, outliner), images, dataset.root)
-    return summary | _review(root, page)
+    return summary | _review(scan_dataset(root, reading, labels_needed=False), page)
+
+
+def _read_options(cfg_options: Mapping[str, Any]) -> ReadOptions:
+    if others := [key for key in cfg_options if not key.startswith(_READ)]:
+        raise CrayfishError(f"labelling takes only the keys of data.read, not {others[0]}")
+    return parse(ReadOptions, override({}, {key.removeprefix(_READ): value for key, value in cfg_options.items()}))
 
 
 def _outline_prompts(dataset: Dataset, sam: Sam, keep_boxes: bool) -> int:
@@ -107,24 +116,28 @@ def _outline_prompts(dataset: Dataset, sam: Sam, keep_boxes: bool) -> int:
     return sum(outline_prompts(each, dataset.root / each.label_file, sam, stay) for each in progress_bar(in_labelme))
 
 
+def _to_learn_from(dataset: Dataset, unlabelled: Mapping[str, Path]) -> Dataset:
+    """A person's labels, but for val and test, and the classes that occur in them."""
+    own = (record for record in dataset.records if record.name not in unlabelled and record.split in (None, "train"))
+    train = [replace(record, split="train") for record in own]
+    return replace(dataset, records=train, classes=[name for name, count in dataset.count(train).items() if count])
+
+
 def _usual_model(own: Dataset) -> str:
-    labelled = [record for record in own.records if record.instances and record.split in (None, "train")]
-    used = [name for name, count in own.count(labelled).items() if count]
-    starter_knows_them = len(matching_classes(STARTER_CLASSES, used)) == len(used)
-    return STARTER if starter_knows_them and len(labelled) < _ENOUGH_TO_IMPROVE_THE_STARTER else AUTO
+    starter_knows_them = len(matching_classes(STARTER_CLASSES, own.classes)) == len(own.classes)
+    few = sum(bool(record.instances) for record in own.records) < _ENOUGH_TO_IMPROVE_THE_STARTER
+    return STARTER if starter_knows_them and few else AUTO
 
 
 def _teacher(own: Dataset) -> Path:
-    """A model of the folder's own labels, but for val and test. It is kept in the cache until those labels change."""
-    train = [replace(record, split="train") for record in own.records if record.split in (None, "train")]
-    classes = [name for name, count in own.count(train).items() if count]
+    """A model of these labels. It is kept in the cache until they change."""
     folder = cache_folder("teachers") / digest(str(own.root))
-    work_dir = folder / labels_key(train)
+    work_dir = folder / labels_key(own.records)
     with owning(folder):
         for older in (each for each in folder.iterdir() if each.is_dir() and each != work_dir):
             shutil.rmtree(older, ignore_errors=True)
         if not (work_dir / "metrics.json").exists():
-            train_teacher(None, replace(own, classes=classes, records=train), work_dir)
+            train_teacher(None, own, work_dir)
     return work_dir / "best.ckpt"
 
 
@@ -170,9 +183,8 @@ def _write_prelabels(labeller: _Labeller, images: Mapping[str, Path], root: Path
     return {**files.counts, "up_to_date": len(images) - len(due), "unreadable": unreadable}
 
 
-def _review(root: Path, page: Path) -> dict[str, Any]:
+def _review(dataset: Dataset, page: Path) -> dict[str, Any]:
     """Write the page from the files as they now are."""
-    dataset = scan_dataset(root, _READING, labels_needed=False)
     known = {record.name: record for record in dataset.records}
     marks, waiting = {}, []
     for problem in dataset.problems:

@@ -33,7 +33,7 @@ AUTO = "auto"
 TEACHER_FILES = ("teacher", "teacher_labels.json")
 
 _TEACHER_CONFIG = "crayfish_mm::dinov2/teacher.py"
-_TEACHER_VIEWS = 600  # Different augmented pictures in all, each of which passes through the transformer once.
+_TEACHER_PICTURES = 500  # Different augmented pictures in all, each of which passes through the transformer once.
 _UNSEEN_SHARE = 0.1
 
 
@@ -126,7 +126,7 @@ def train_teacher(student: Settings | None, dataset: Dataset, work_dir: Path) ->
             f"{dataset.root} has no checked labels to train a teacher on. Correct a few pre-labels from "
             "`crayfish label`, or use the starter"
         )
-    changes: dict[str, object] = {"data.variants": math.ceil(_TEACHER_VIEWS / len(train)), "work_dir": str(work_dir)}
+    changes: dict[str, object] = {"data.variants": math.ceil(_TEACHER_PICTURES / len(train)), "work_dir": str(work_dir)}
     if not any(each.outlined for record in train for each in record.instances):
         changes["model.mask_head"] = None
     usual = Settings.of(load_config(_TEACHER_CONFIG))

@@ -101,6 +101,16 @@ def test_corrected_prelabels_join_the_labels_of_another_format(run, photos):
     assert [record.name for record in dataset.records if not record.model_made] == ["000.jpg", "001.jpg", "002.jpg"]
 
 
+def test_images_that_an_export_lists_without_shapes_are_not_taken_for_empty(run, photos):
+    (photos / "classes.txt").write_text("disc\nbar\n")
+    for image in photos.glob("*.jpg"):
+        image.with_suffix(".txt").write_text("0 0.2 0.2 0.4 0.2 0.4 0.4\n" * (image.stem == "000"))
+    with pytest.raises(CrayfishError, match=r"data\.read\.empty=skip"):
+        run()
+    summary = run(cfg_options={"data.read.empty": "skip"})
+    assert (summary["labels_written"], len(summary["to_check"])) == (5, 5)
+
+
 def test_mistakes_are_named_and_nothing_is_written(run, photos, tmp_path):
     (page := tmp_path / "mine.html").write_text("my page")
     for options, message in (({"classes": ["disk", "bar"]}, "Did you mean 'disc'"), ({"page": page}, "would be lost")):

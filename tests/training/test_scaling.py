@@ -35,9 +35,9 @@ def test_a_large_set_gets_the_usual_epochs_and_given_epochs_hold():
     assert [(each.schedule.epochs, each.data.repeat) for each in (large, given)] == [(60, 1), (7, 1)]
 
 
-def test_with_a_teacher_the_few_exact_labels_are_a_third_of_an_epoch_and_the_run_is_no_longer():
+def test_with_a_teacher_the_few_exact_labels_are_a_third_of_an_epoch_and_the_run_is_half_as_long():
     train, settings = records(10) + records(337, model_made=True), fast(teacher="auto")
     exact = [not record.model_made for record in epoch_of(train, settings)]
     assert sum(exact) / len(exact) == pytest.approx(1 / 3, abs=0.02)
-    assert steps(chosen_for(settings, train), train) == pytest.approx(347 * 60 / 4, rel=0.03)
+    assert steps(chosen_for(settings, train), train) == pytest.approx(347 * 30 / 4, rel=0.03)
     assert epoch_of(train, fast()) == train

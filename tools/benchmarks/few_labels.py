@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="of each run; by default, as many as the taught run has")
     args = parser.parse_args()
     count, size = lay_out(args.name, data := args.work_dir / "data"), LABELS_AND_SIZE[args.name][1]
-    steps = {"schedule.min_steps": args.steps or max(count * 60 // 4, 2000), "schedule.usual_epochs": 10}
+    steps = {"schedule.min_steps": args.steps or max(count * 30 // 4, 2000), "schedule.usual_epochs": 10}
     runs = {
         "taught": dict(data=data, teacher="starter" if args.name == "crayfish" else "auto"),
         "alone": dict(data=data, cfg_options=steps),

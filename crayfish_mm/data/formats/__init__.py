@@ -120,7 +120,8 @@ def _best_format(
         "yolo": partial(yolo.read, options=options, model_classes=classes),
     }
     found |= {name: read(folder) for name, read in readers.items() if wanted in ("auto", name)}
-    _join_prelabels(found)
+    if wanted != "labelme":
+        _join_prelabels(found, options)
     sizes = {name: _size(labels) for name, labels in found.items() if wanted in ("auto", name)}
     # A file of predictions covers every image, but must not hide the labels that people drew on some.
     best = max(sizes, key=lambda name: (_drawn_by_people(found[name]), sizes[name]))
@@ -138,17 +139,20 @@ def _best_format(
     return best, found[best]
 
 
-def _join_prelabels(found: dict[str, FolderLabels]) -> None:
+def _join_prelabels(found: dict[str, FolderLabels], options: ReadOptions) -> None:
     """Our pre-labels are LabelMe files whatever format the folder is in. They join its labels, corrected or not."""
     ours = found.get("labelme")
     main = max((labels for labels in found.values() if labels is not ours), key=_drawn_by_people, default=None)
-    if ours and main and _drawn_by_people(main) and all(labelled.mark for labelled in ours.images):
-        known = {labelled.image for labelled in main.images if labelled.shapes}
-        if ours.images and not any(labelled.image in known for labelled in ours.images):
-            added = {labelled.image for labelled in ours.images}
-            main.images = [*(labelled for labelled in main.images if labelled.image not in added), *ours.images]
-            main.problems += ours.problems
-            del found["labelme"]
+    if not (ours and ours.images and main and _drawn_by_people(main) and all(each.mark for each in ours.images)):
+        return
+    if {each.image for each in main.images if each.shapes}.isdisjoint(each.image for each in ours.images):
+        # That an image shows nothing may be a person's word, and then a model's does not replace it.
+        newer = {each.image for each in ours.images if not each.model_made or options.empty == "skip"}
+        main.images = [each for each in main.images if each.image not in newer]
+        known = {each.image for each in main.images}
+        main.images += [each for each in ours.images if each.image not in known]
+        main.problems += ours.problems
+        del found["labelme"]
 
 
 def _drawn_by_people(labels: FolderLabels) -> int:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.labelme import labelme_content
 from crayfish_mm.data.formats.prelabel_files import PrelabelFiles
@@ -13,8 +15,9 @@ from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.writers.base import Job, Writer
 
 _TOLERANCE = 1 / 1000
-"""How far a pre-label may stray from the mask, as a share of the image's long side. It grows if points are too many."""
-_MOST_POINTS = 32
+"""How far a pre-label may stray from the mask, as a share of the image's long side."""
+_MANY_POINTS, _SHARE_OF_WIDTH = 32, 0.15
+"""A polygon with more points than this may stray further, up to this share of its own mean width."""
 
 
 class PrelabelWriter(Writer):
@@ -60,7 +63,11 @@ def editable_pieces(pieces: Sequence[Piece], long_side: int) -> list[Piece]:
     edited = []
     for outer, *_ in pieces:
         tolerance = _TOLERANCE * long_side
-        while (fewer := geometry.simplified([[outer]], tolerance)) and len(fewer[0][0]) > _MOST_POINTS:
-            tolerance *= 1.15
+        mean_width = 2 * geometry.area([[outer]]) / np.linalg.norm(outer - np.roll(outer, 1, axis=0), axis=1).sum()
+        fewer = geometry.simplified([[outer]], tolerance)
+        while (
+            fewer and len(fewer[0][0]) > _MANY_POINTS and (tolerance := 1.15 * tolerance) < _SHARE_OF_WIDTH * mean_width
+        ):
+            fewer = geometry.simplified([[outer]], tolerance)
         edited += fewer
     return edited
