@@ -11,7 +11,7 @@ from pycocotools import mask as coco_mask
 
 from crayfish_mm.animals.absence import NetworkInput
 from crayfish_mm.animals.measuring import animals_from_parts
-from crayfish_mm.animals.parts import Part, part_roles
+from crayfish_mm.animals.parts import TRUNK, Part, part_roles
 from crayfish_mm.animals.record import SEX_FIELDS, Animal
 from crayfish_mm.animals.sexing import SexRule, sex_animals
 from crayfish_mm.detection.boxes import as_box, at_edge, best_matching, box_areas, box_intersections, box_iou, suppress
@@ -101,7 +101,7 @@ def _from_parts(
         knows_legs="leg" in roles.values(),
         needs_claws=evidence.needs_claws,
     )
-    halves = {i for i, kind in enumerate(kinds) if kind in ("cephalothorax", "abdomen") and places[i] is not None}
+    halves = {i for i, kind in enumerate(kinds) if kind in TRUNK and places[i] is not None}
     return [animal for animal in animals if halves.intersection(animal.parts)]
 
 

@@ -17,6 +17,8 @@ from crayfish_mm.detection.shapes import Piece
 
 Points: TypeAlias = NDArray[np.complexfloating]
 
+TRUNK = ("cephalothorax", "abdomen")
+
 _USUAL_NAMES = {
     "cephalothorax": "cephalothorax,carapace,head,thorax,头胸部,头胸甲,头胸,头部,头,虾头,頭胸部,頭胸甲",
     "abdomen": "abdomen,abdomens,pleon,tail,腹部,腹,尾部,尾,虾尾",

@@ -41,6 +41,9 @@ def add_to(commands: Any) -> None:
 
 def add_scale(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--mm-per-pixel", type=float, metavar="X", help="give lengths and areas in millimetres")
+    parser.add_argument(
+        "--zoom", type=float, metavar="X", help="times the model's input size (default: found by itself)"
+    )
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -48,7 +51,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.workflows.predict import predict_sources
 
     predictor = Predictor(
-        args.model, args.conf, args.max_det, args.device, args.precision, args.threads, args.mm_per_pixel
+        args.model, args.conf, args.max_det, args.device, args.precision, args.threads, args.mm_per_pixel, args.zoom
     )
     formats = args.format or DEFAULT_FORMATS
     out = args.out or Path("predictions")

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crayfish_mm.cli.options import add_device, add_threads
+from crayfish_mm.cli.options import add_device, add_threads, given
 from crayfish_mm.cli.predict import add_scale
 from crayfish_mm.common.errors import CrayfishError
 
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
             raise CrayfishError("--out and --video must be different files")
     source = open_source(args.source, args.timeout, args.retries)
     with redirect_stdout(sys.stderr):  # Some libraries print as they load.
-        predictor = Predictor(args.model, args.conf, device=args.device, precision=args.precision, threads=args.threads)
+        predictor = Predictor(args.model, args.conf, **given(args, "device", "precision", "threads", "zoom"))
 
     with _stopping(source) as signals, ExitStack() as files:
         write = files.enter_context(event_log(args.out))

@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -59,6 +59,13 @@ class Photo:
     pixels: Pixels
     width: int
     height: int
+    source: ImageSource | None = None
+
+    def at_least(self, long_side: int) -> "Photo":
+        """With at least so many pixels, or else all that there are. If they are too few, `source` is read again."""
+        if self.source is None or max(self.pixels.shape[:2]) >= min(long_side, max(self.width, self.height)):
+            return self
+        return replace(read_image(self.source, long_side), source=self.source)
 
 
 class ImageError(CrayfishError):

@@ -14,10 +14,11 @@ _FOLDER = "resized-1"
 MAX_CACHE_BYTES = 20 << 30
 
 
-def resized_pixels(record: Record, plan: ResizePlan) -> Pixels:
+def resized_pixels(record: Record, plan: ResizePlan, mapped: bool = False) -> Pixels:
+    """If `mapped`, only the pixels that are used are read from the disk, and none may be changed."""
     path = cache_folder(_FOLDER) / f"{pixels_key(record.source)}-{plan.resized_width}x{plan.resized_height}.npy"
     with suppress(OSError, ValueError, EOFError):
-        return np.load(path)
+        return np.load(path, "r" if mapped else None)
     pixels = plan.resize(read_image(record.source, plan.long_side_needed).pixels)
     # A full or read-only cache only costs time.
     with suppress(OSError), replacing(path) as partial, partial.open("wb") as file:

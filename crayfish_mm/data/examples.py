@@ -9,6 +9,7 @@ from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.cache import resized_pixels
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.transforms.colour import PixelTransform
+from crayfish_mm.data.transforms.crops import random_crop
 from crayfish_mm.data.transforms.labels import TrainingTargets, scene_labels
 from crayfish_mm.data.transforms.scene import Layer, Scene, shift
 from crayfish_mm.data.transforms.sides import Sides
@@ -32,12 +33,25 @@ class PlainImages:
         plan = self.plans[index]
         return index, plan.pad(resized_pixels(self.records[index], plan))
 
+    def window(self, index: int, side: int) -> Pixels:
+        """The item's pixels or, if they are larger than `side`, a padded crop of them such as training takes."""
+        if side >= self.size:
+            return self[index][1]
+        record, plan = self.records[index], self.plans[index]
+        whole = Layer(resized_pixels(record, plan, mapped=True), plan, record.instances, shift(0, 0))
+        crop = random_crop(whole, side, np.random.default_rng(index))
+        return crop.plan.pad(crop.pixels)
+
 
 class AugmentedImages:
     """Augmented training images with their targets.
 
     An item is asked for by (epoch, position in the epoch, record index), and is the same whoever makes it. With
     `variants`, each record is augmented in only that many ways, which come back again and again.
+
+    Args:
+        crop_size: The side of the canvas, if it is less than the images' long side.
+        upright_share: The share of the items in which things keep their upright.
     """
 
     def __init__(
@@ -51,7 +65,10 @@ class AugmentedImages:
         mask_stride: int = MASK_STRIDE,
         mirror_pairs: Sequence[Sequence[str]] = (),
         variants: int | None = None,
+        crop_size: int | None = None,
+        upright_share: float = 0.0,
     ) -> None:
+        self.size, self.upright_share = min(crop_size or images.size, images.size), upright_share
         self.images, self.masks, self.seed, self.epochs = images, masks, seed, epochs
         self.mask_stride, self.variants = mask_stride, variants
         self.class_ids: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
@@ -75,9 +92,10 @@ class AugmentedImages:
             epoch, rng = 0, np.random.default_rng([self.seed, index, int(rng.integers(self.variants)), 2])
 
         def another() -> Layer:
-            return self._layer(int(rng.integers(len(self))))
+            return self._layer(int(rng.integers(len(self))), rng)
 
-        scene = Scene(self.images.size, [self._layer(index)], rng, epoch, self.epochs, another, not self.sides.unpaired)
+        scene = Scene(self.size, [self._layer(index, rng)], rng, epoch, self.epochs, another, not self.sides.unpaired)
+        scene.upright = bool(self.upright_share) and rng.random() < self.upright_share
         for move in self.geometry:
             scene.apply(move)
         pixels = scene.render()
@@ -86,17 +104,21 @@ class AugmentedImages:
                 pixels = change.apply(pixels, rng)
         return pixels, scene_labels(scene, self.class_ids, self.masks, self.mask_stride, self.filled, self.mirrored_ids)
 
-    def _layer(self, index: int) -> Layer:
-        record, plan, size = self.images.records[index], self.images.plans[index], self.images.size
-        pixels = resized_pixels(record, plan)
+    def _layer(self, index: int, rng: np.random.Generator) -> Layer:
+        record, plan, size = self.images.records[index], self.images.plans[index], self.size
+        pixels = resized_pixels(record, plan, mapped=size < self.images.size)
         if any(instance.crowd for instance in record.instances):
             # Greyed out, or the unlabelled objects in a crowd would be taught as background.
             pixels = pixels.copy()
             pixels[_covered(record, plan, crowd=True) & ~_covered(record, plan, crowd=False)] = GREY
+        layer = Layer(pixels, plan, record.instances, shift(0, 0))
+        if size < self.images.size:
+            layer = random_crop(layer, size, rng)
         # Transforms turn and scale about the canvas's centre. A picture that none of them moves lies in the top-left
         # corner, as it does in a prediction: a network that has seen it in only one place may fail in any other.
-        centred = shift((size - plan.resized_width) // 2, (size - plan.resized_height) // 2)
-        return Layer(pixels, plan, record.instances, centred if self.geometry else shift(0, 0))
+        if self.geometry:
+            layer.matrix = shift((size - layer.plan.resized_width) // 2, (size - layer.plan.resized_height) // 2)
+        return layer
 
 
 def _covered(record: Record, plan: ResizePlan, crowd: bool) -> np.ndarray:

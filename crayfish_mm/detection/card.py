@@ -4,7 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, get_args
 
@@ -58,6 +58,8 @@ class ModelCard:
         sex_threshold: The score from which a gonad counts as evidence, if one was chosen on the validation images.
         decoder: How the network's outputs are turned into instances.
         run_id: The machine that made the model keeps the config's paths under this name.
+        sizes: For each class, the diagonals of its small, usual and large boxes in training, in input pixels.
+            Version 0.2.0 did not record them.
     """
 
     classes: list[str]
@@ -70,7 +72,20 @@ class ModelCard:
     export: dict[str, Any] = field(default_factory=dict)
     sex_threshold: float | None = None
     run_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    sizes: dict[str, list[float]] = field(default_factory=dict)
     decoder: DecoderKind = field(kw_only=True)
+
+    @property
+    def crop_size(self) -> int:
+        """The side of what it saw at once in training."""
+        crop_size = self.config.get("data", {}).get("crop_size")
+        return min(crop_size, self.img_size) if isinstance(crop_size, int) else self.img_size
+
+    def at_size(self, img_size: int) -> "ModelCard":
+        """For another input size. A smaller one is chosen for speed, so the zoom must not undo it."""
+        share = min(img_size / self.img_size, 1)
+        sizes = {name: [round(share * size, 1) for size in each] for name, each in self.sizes.items()}
+        return replace(self, img_size=img_size, sizes=sizes)
 
     @property
     def has_masks(self) -> bool:

@@ -29,6 +29,7 @@ _INK: Colour = (16, 20, 26)
 _TINT = 0.3
 _SUBPIXEL_BITS = 4
 _MANY = 12
+_ROOM = 6  # times the largest instance
 _LONGEST_TAG = 40
 
 
@@ -80,7 +81,9 @@ def draw_instances(
     corners = np.asarray(boxes, dtype=float).reshape(-1, 2, 2) * scale
     palette = {name: class_colour(index) for index, name in enumerate(classes or sorted(set(labels)))}
     colours = [palette.get(label, _GREY) for label in labels]
-    stroke = max(1, round(max(width, height) / 480))
+    # On a tray, lines and letters that suit the whole picture would hide the animals.
+    extent = min(max(width, height), _ROOM * np.ptp(corners, axis=1).max() if len(labels) > _MANY else np.inf)
+    stroke = max(1, round(extent / 480))
     largest_first = np.argsort(-(corners[:, 1] - corners[:, 0]).prod(axis=1), kind="stable").tolist()
     for i in largest_first:
         if pieces is not None and len(pieces[i]):
@@ -91,7 +94,7 @@ def draw_instances(
     for mark in marks:
         _draw_mark(canvas, mark, scale, stroke)
 
-    tags = _Tags(Image.fromarray(canvas))
+    tags = _Tags(Image.fromarray(canvas), max(11, round(extent / 54)))
     crowded = len(labels) > _MANY
     if crowded:
         counts = Counter(labels)
@@ -139,10 +142,9 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 class _Tags:
     """Writes tags on an image, remembering where they are."""
 
-    def __init__(self, image: Image.Image) -> None:
+    def __init__(self, image: Image.Image, size: int) -> None:
         self.image = image
         self._draw = ImageDraw.Draw(image)
-        size = max(11, round(max(image.size) / 54))
         self._font, self._height, self._pad = _font(size), round(size * 1.35), max(2, size // 4)
         self._taken: NDArray[np.floating] = np.zeros((0, 4))
         self._key_end = (self._pad, self._pad)

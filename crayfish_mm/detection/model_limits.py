@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.detection.postprocess import Outputs
 
 # A limit on candidates loses objects before it is full, since one object takes several. These are the shares of such
 # limits that the confident detections may fill: a DETR's queries, and MMDetection's points or proposals before NMS.
 _SAFE_SHARES = {"queries": 0.5, "num_queries": 0.5, "nms_pre": 0.1}
 
 
-def limit_reached(card: ModelCard, scores: NDArray[np.floating], conf: float) -> str | None:
-    """Name the limit that one picture's (n, classes) `scores` have reached, or None."""
+def limit_reached(card: ModelCard, outputs: Outputs, conf: float) -> str | None:
+    """Name the limit that one picture's outputs have reached in any tile, or None."""
     for path, limit in _limits(card.config.get("model", {}), "model"):
         share = _SAFE_SHARES.get(path.rpartition(".")[2])
-        used = np.count_nonzero(scores.max(axis=1) >= (card.threshold if share else conf))
+        passing = outputs["scores"].max(axis=1) >= (card.threshold if share else conf)
+        used = np.bincount(outputs["tiles"][passing], minlength=1).max() if "tiles" in outputs else passing.sum()
         if used >= limit * (share or 1):
             return (
                 f"there are too many instances for a model with {path}={limit}, so some may have been left out; "

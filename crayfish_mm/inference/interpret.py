@@ -31,7 +31,7 @@ def interpret(
     def detect(lowest: list[float], most: int | None = None) -> Instances:
         found = postprocess(outputs, plan, card.classes, lowest, most, card.nms_iou, card.decoder)
         # Only claws and gonads have lower thresholds than the rest, and losing the faintest of them does no harm.
-        return replace(found, truncation=found.truncation or limit_reached(card, outputs["scores"], max(lowest)))
+        return replace(found, truncation=found.truncation or limit_reached(card, outputs, max(lowest)))
 
     lowest_part = min(max(conf, FAINT), card.threshold)
     needed = {name: min(lowest_part, FAINT) if role == "claw" else lowest_part for name, role in roles.items()}

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -17,11 +18,13 @@ from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.detection.postprocess import Outputs, check_finite
 from crayfish_mm.detection.resize import ResizePlan, batches_by_shape
+from crayfish_mm.detection.tiles import tiled_outputs
 from crayfish_mm.inference.inputs import expand_source
 from crayfish_mm.inference.interpret import interpret
 from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.second_look import with_second_look
 from crayfish_mm.inference.views import SeveralViews
+from crayfish_mm.inference.zoom import Look, SteadyZoom, ZoomSearch, zoomed_plan
 from crayfish_mm.runtime.backends import open_export
 from crayfish_mm.runtime.backends.base import ExportedNetwork, is_export
 from crayfish_mm.runtime.frames import VideoFrame
@@ -39,6 +42,15 @@ _MOST_AT_ONCE = 16
 _MOST_THREADS = 1024
 
 
+class NetworkPass(NamedTuple):
+    """The network's outputs for one picture, how the picture lay in the input, that input, and its zoom."""
+
+    outputs: Outputs
+    plan: ResizePlan
+    pixels: Pixels
+    zoom: float
+
+
 class Predictor:
     """`Predictor("best.ckpt")("photo.jpg")` gives a `Result`.
 
@@ -50,6 +62,8 @@ class Predictor:
         precision: auto (bfloat16 where the hardware has it), bf16 or float32.
         mm_per_pixel: The pictures' scale, which gives the animals' lengths in millimetres.
         threads: How many CPU threads to use; by default, all. OpenCV and torch keep the number for the whole process.
+        zoom: How many times `img_size` the pictures are enlarged to. By default it is found for each picture, so that
+            its animals have the size that the model learnt.
     """
 
     def __init__(
@@ -61,8 +75,11 @@ class Predictor:
         precision: str = "auto",
         threads: int | None = None,
         mm_per_pixel: float | None = None,
+        zoom: float | None = None,
     ) -> None:
         _check_conf(conf)
+        if zoom is not None and not 0.1 <= zoom <= 64:
+            raise CrayfishError(f"zoom must be from 0.1 to 64, not {zoom}")
         if max_det is not None and max_det < 1:
             raise CrayfishError(f"max_det must be 1 or more, not {max_det}")
         if threads is not None and not 1 <= threads <= _MOST_THREADS:
@@ -72,13 +89,22 @@ class Predictor:
         if threads:
             cv2.setNumThreads(threads)
         self.network = _open(Path(path) if isinstance(path, str | os.PathLike) else path, device, precision, threads)
-        self.card, self.max_det = self.network.card, max_det
+        self.card, self.max_det, self.zoom = self.network.card, max_det, zoom
         self.conf = self.card.threshold if conf is None else conf
         self.mm_per_pixel = self.checked_scale(mm_per_pixel)
 
-    def __call__(self, image: ImageLike, conf: float | None = None, mm_per_pixel: float | None = None) -> Result:
-        """Takes a path, a PIL image or a (height, width, 3) uint8 RGB array. The settings are for this call only."""
-        return self._predict([self._load(image)], conf, mm_per_pixel)[0]
+    def __call__(
+        self,
+        image: ImageLike,
+        conf: float | None = None,
+        mm_per_pixel: float | None = None,
+        camera: SteadyZoom | None = None,
+    ) -> Result:
+        """Takes a path, a PIL image or a (height, width, 3) uint8 RGB array. The settings are for this call only.
+
+        Give the frames of one camera the same `camera`, and their zoom is found once.
+        """
+        return self._predict([self._load(image)], conf, mm_per_pixel, camera)[0]
 
     def batch(self, images: Sequence[ImageLike], conf: float | None = None) -> list[Result]:
         """A result for each image. Those of one shape go through the network together, which is quicker on a GPU."""
@@ -100,29 +126,68 @@ class Predictor:
             return self._load(item), {}
 
         def results() -> Iterator[Result]:
+            camera = None
             for future in progress_bar(prefetch(load, items), total=count, unit="image"):
                 loaded, when = future.result()
-                yield replace(self._predict([loaded], conf, mm_per_pixel)[0], **when)
+                camera = (camera if when["frame"] and camera else SteadyZoom()) if when else None
+                yield replace(self._predict([loaded], conf, mm_per_pixel, camera)[0], **when)
 
         return results()
 
-    def _predict(self, images: Sequence[_Loaded], conf: float | None, mm_per_pixel: float | None) -> list[Result]:
+    def _predict(
+        self,
+        images: Sequence[_Loaded],
+        conf: float | None,
+        mm_per_pixel: float | None,
+        camera: SteadyZoom | None = None,
+    ) -> list[Result]:
         _check_conf(conf)
         scale = self.checked_scale(mm_per_pixel) or self.mm_per_pixel
-        plans = [self.plan(photo.width, photo.height) for photo, _ in images]
-        results = {}
+        passes = self.passes([photo for photo, _ in images], camera)
+        return [
+            replace(self.result(*each[:3], conf), mm_per_pixel=scale, source=source, zoom=each.zoom)
+            for each, (_, source) in zip(passes, images, strict=True)
+        ]
+
+    def passes(self, photos: Sequence[Photo], camera: SteadyZoom | None = None) -> list[NetworkPass]:
+        """Run the network on each photograph, at the zoom that suits it."""
+        zoom = self.zoom or (camera.zoom if camera else 1)
+        passes = self._at_zoom(photos, zoom)
+        for index, (photo, first) in enumerate(zip(photos, passes, strict=True) if not self.zoom else ()):
+            look = Look.of([first[:2]], self.card)
+            if camera.should_search(look) if camera else not look.suits:
+                single = self.network.single if isinstance(self.network, SeveralViews) else None
+                search = ZoomSearch(photo, partial(self._run, single), single.card if single else self.card)
+                if (better := search.best(look if zoom == 1 and not single else None) or zoom) != zoom:
+                    (passes[index],) = self._at_zoom([search.photo], better)
+                    if camera:
+                        camera.change_to(better)
+        return [each._replace(outputs=self.confirmed(*each[:3])) for each in passes]
+
+    def _at_zoom(self, photos: Sequence[Photo], zoom: float) -> list[NetworkPass]:
+        plans = [zoomed_plan(photo.width, photo.height, self.card, zoom) for photo in photos]
+        inputs = [
+            plan.pad(plan.resize((photo if zoom == 1 else photo.at_least(plan.long_side_needed)).pixels))
+            for photo, plan in zip(photos, plans, strict=True)
+        ]
+        answers: dict[int, Outputs] = {}
         for group in batches_by_shape(plans, _MOST_AT_ONCE):
-            inputs = [plans[index].pad(plans[index].resize(images[index][0].pixels)) for index in group]
-            answers = self.network.batch(inputs) if len(inputs) > 1 else [self.network(inputs[0])]
-            for index, pixels, outputs in zip(group, inputs, answers, strict=True):
-                result = self.result(self.confirmed(outputs, plans[index], pixels), plans[index], pixels, conf)
-                results[index] = replace(result, mm_per_pixel=scale, source=images[index][1])
-        return [results[index] for index in range(len(images))]
+            together = len(group) > 1 and max(inputs[group[0]].shape) == self.card.crop_size
+            chosen = [inputs[index] for index in group]
+            outputs = self.network.batch(chosen) if together else [self._run(None, each) for each in chosen]
+            answers |= zip(group, outputs, strict=True)
+            for each in outputs:
+                check_finite(each)
+        return [NetworkPass(answers[index], plans[index], inputs[index], zoom) for index in range(len(photos))]
+
+    def _run(self, network: Any, pixels: Pixels) -> Outputs:
+        """Run `network`, or else the predictor's own, on an input of any size."""
+        network = network or self.network
+        return network(pixels) if isinstance(network, SeveralViews) else tiled_outputs(network, network.card, pixels)
 
     def confirmed(self, outputs: Outputs, plan: ResizePlan, pixels: Pixels) -> Outputs:
-        """The network's `outputs` for its input `pixels`, checked, and after any second look at weak gonads."""
-        check_finite(outputs)
-        return with_second_look(outputs, self.network, pixels, plan, self.card)
+        """The network's `outputs` for its input `pixels`, after any second look at weak gonads."""
+        return with_second_look(outputs, partial(self._run, None), pixels, plan, self.card)
 
     def result(
         self, outputs: Outputs, plan: ResizePlan, pixels: Pixels | None = None, conf: float | None = None
@@ -139,10 +204,11 @@ class Predictor:
     def read(self, source: ImageSource) -> Photo:
         """Decode a file no larger than the network needs."""
         with open_image(source) as image:
-            return from_pil(image, self.plan(*image.size).long_side_needed)
+            return replace(from_pil(image, self.plan(*image.size).long_side_needed), source=source)
 
     def plan(self, width: int, height: int) -> ResizePlan:
-        return ResizePlan.fit(width, height, self.card.img_size, self.card.resize)
+        """How a picture is resized for the first look at it."""
+        return zoomed_plan(width, height, self.card, self.zoom or 1)
 
     def _load(self, image: object) -> _Loaded:
         if isinstance(image, str | os.PathLike):
@@ -168,9 +234,7 @@ def _open(
     model: "Path | Checkpoint", device: str, precision: str, threads: int | None
 ) -> "ExportedNetwork | TorchBackend | SeveralViews":
     if isinstance(model, Path) and is_export(model):
-        if device not in ("auto", "cpu"):
-            raise CrayfishError(f"an export runs on the CPU, not on {device!r}; for a GPU, use the checkpoint")
-        return open_export(model, precision, threads)
+        return open_export(model, precision, threads, device)
     try:
         from crayfish_mm.inference.torch_backend import TorchBackend
         from crayfish_mm.training.checkpoints import Checkpoint

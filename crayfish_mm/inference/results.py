@@ -32,6 +32,7 @@ class Result(Instances):
         mm_per_pixel: The picture's scale. With it, the animals' lengths are in millimetres.
         source: The image's file, which `plot` reads again, or else the picture itself.
         frame: The frame's number in its video, from 0, and `time` is its time in seconds. None for a photograph.
+        zoom: How many times the model's `img_size` the picture was resized to.
     """
 
     evidence: Evidence | None = None
@@ -39,6 +40,7 @@ class Result(Instances):
     source: ImageSource | Photo | None = field(default=None, compare=False)
     frame: int | None = None
     time: float | None = None
+    zoom: float = 1
 
     @property
     def image(self) -> str | None:

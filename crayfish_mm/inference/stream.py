@@ -16,6 +16,7 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import explaining_full_disk
 from crayfish_mm.common.images import Photo
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.inference.zoom import SteadyZoom
 from crayfish_mm.runtime.frames import VideoFrame
 from crayfish_mm.runtime.sightings import Sighting, Views
 from crayfish_mm.runtime.sources import Source
@@ -52,6 +53,7 @@ class Stream:
         self._counts = Counter(frames=0, animals=0, fragments=0, strays=0, errors=0, truncated=0)
         self._sexes: Counter[str] = Counter()
         self._frame: int | None = None
+        self._camera = SteadyZoom()
         self._next_status, self._down = 0.0, False
 
     def run(self) -> Event:
@@ -78,7 +80,7 @@ class Stream:
             self._down = False
             self._event("reconnected", **when)
         try:
-            result = self._predictor(frame.pixels, mm_per_pixel=self._scale)
+            result = self._predictor(frame.pixels, mm_per_pixel=self._scale, camera=self._camera)
         except CrayfishError as error:
             self._fault(Fault(str(error), lost=False))
             raise

@@ -3,7 +3,7 @@
 A model that is far from its training data makes other mistakes in each view, while the true parts come back in all.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-from crayfish_mm.animals.parts import part_roles
+from crayfish_mm.animals.parts import TRUNK, part_roles
 from crayfish_mm.common.images import Pixels
 from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.detection.masks import MASK_LEVEL, CellMask
 from crayfish_mm.detection.postprocess import Outputs, check_finite, postprocess
 from crayfish_mm.detection.resize import GREY, ResizePlan
 from crayfish_mm.detection.shapes import Rle, pieces_to_rle
+from crayfish_mm.detection.tiles import tiled_outputs
 
 Matrix = NDArray[np.float64]
 
@@ -27,7 +28,7 @@ _DETAIL = 2  # The input is this many times the model's own size, so that there 
 _VIEWS = ((0, 0, 1), (1, 1, 0.75), (2, 0, 0.75), (2, 1, 1), (3, 0, 1), (3, 1, 0.75), (1, 0, 1), (0, 1, 0.75))
 _FINER = 0.8  # of the input
 _FAINT, _LIKELY = 0.04, 0.12
-_MOST_INSTANCES = 600  # in one view
+_MOST_INSTANCES = 600  # in one view of the usual size
 _SAME_OBJECT = 0.4  # IoU
 _MOST_ZOOM = 3.0
 _USUAL_AREA, _MOST_AREA = 1.4, 4.0  # of a view, in squares of the model's own size
@@ -54,11 +55,12 @@ class SeveralViews:
     """
 
     def __init__(self, network: Any) -> None:
-        self._network: Callable[[Pixels], Outputs] = network
+        self.single = network
         self._own: ModelCard = network.card
         self._count, self._trunk_size = (self._own.config["views"].get(key) for key in ("count", "trunk_size"))
         self.device, self.description = network.device, f"{network.description}, {self._count} views"
-        self.card = replace(self._own, img_size=_DETAIL * self._own.img_size, decoder="crops", nms_iou=1.0)
+        sizes = {name: [_DETAIL * size for size in each] for name, each in self._own.sizes.items()}
+        self.card = replace(self._own, img_size=_DETAIL * self._own.img_size, sizes=sizes, decoder="crops", nms_iou=1.0)
 
     def batch(self, inputs: Sequence[Pixels]) -> list[Outputs]:
         return [self(pixels) for pixels in inputs]
@@ -80,7 +82,7 @@ class SeveralViews:
 
     def _trunks(self, found: Sequence[_Sighting]) -> list[_Sighting]:
         roles = part_roles(self._own.classes)
-        halves = [roles.get(name) in ("cephalothorax", "abdomen") for name in self._own.classes]
+        halves = [roles.get(name) in TRUNK for name in self._own.classes]
         return [each for each in found if halves[each.class_id] and each.score > _LIKELY]
 
     def _close_up(self, found: Sequence[_Sighting], whole: NDArray[np.int_], count: int) -> tuple[NDArray, float, int]:
@@ -94,6 +96,7 @@ class SeveralViews:
         wanted = np.clip(self._trunk_size / size, 0.8 / _DETAIL, _MOST_ZOOM / _DETAIL)
         # Half the wanted scale is worth large views, but the rest of it is not.
         scale = min(wanted, max(np.sqrt(_USUAL_AREA / squares), min(wanted / 2, np.sqrt(_MOST_AREA / squares))))
+        scale = max(scale, min(wanted, 0.8 / _DETAIL))  # A tray's input is large because its animals need that.
         affordable = round(count * _USUAL_AREA / (squares * scale**2))
         return np.r_[np.floor(low), np.ceil(high)].astype(int), float(scale), min(count, max(affordable, 2))
 
@@ -105,9 +108,10 @@ class SeveralViews:
         crop = cv2.resize(pixels[top:bottom, left:right], resized.tolist(), interpolation=cv2.INTER_AREA)
         shown = np.ascontiguousarray(np.rot90(crop[:, ::-1] if mirrored else crop, turns), np.uint8)
         plan = ResizePlan(*shown.shape[1::-1], *shown.shape[1::-1])
-        check_finite(outputs := self._network(plan.pad(shown)))
         card = self._own
-        found = postprocess(outputs, plan, card.classes, _FAINT, _MOST_INSTANCES, card.nms_iou, card.decoder)
+        check_finite(outputs := tiled_outputs(self.single, card, plan.pad(shown)))
+        most = _MOST_INSTANCES * max(shown[..., 0].size // (2 * card.img_size**2), 1)
+        found = postprocess(outputs, plan, card.classes, _FAINT, most, card.nms_iou, card.decoder)
 
         # Back about the middles: undo the turns, then the mirror, then the resizing.
         linear = np.linalg.matrix_power([[0, -1], [1, 0]], turns) * (sides / resized * (1 - 2 * mirrored, 1))[:, None]

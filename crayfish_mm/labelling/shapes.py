@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from crayfish_mm.animals.parts import TRUNK, role_of
 from crayfish_mm.data import geometry
 from crayfish_mm.data.records import Instance
 from crayfish_mm.inference.results import Result
@@ -13,7 +14,7 @@ from crayfish_mm.inference.writers.labelme import instances_of
 from crayfish_mm.labelling.sam import Prompt, Sam
 
 _SEAM = 1 / 200  # Parts that lie closer than this share of the image's long side join into one outline.
-_SAME_OBJECT = 0.75  # IoU
+_SAME_OBJECT = 0.8  # IoU
 
 
 def named_instances(result: Result, names: Mapping[str, str]) -> list[Instance]:
@@ -41,9 +42,10 @@ def whole_animals(result: Result, label: str) -> list[Instance]:
 def sharpened(instances: Sequence[Instance], image: Path, size: tuple[int, int], sam: Sam) -> list[Instance]:
     """With SAM's outline wherever it agrees with the model's about what the object is.
 
-    SAM has exact edges, but does not know where one body part ends and the next begins.
+    SAM has exact edges, but does not know where one body part ends and the next begins. So the two halves of
+    the trunk keep the model's outlines.
     """
-    outlined = [each for each in instances if each.outlined]
+    outlined = [each for each in instances if each.outlined and role_of(str(each.label)) not in TRUNK]
     if not outlined:
         return list(instances)
     window, answers = sam.answer(image, size, [Prompt(each.box) for each in outlined])

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -18,8 +18,10 @@ from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.models.detectors.base import Detector, build_network
 from crayfish_mm.training.custom_imports import CustomImports
 from crayfish_mm.training.run_paths import remember_paths, with_paths
-from crayfish_mm.training.settings import Settings
 from crayfish_mm.training.starter import is_starter, starter_file, with_published_weights
+
+if TYPE_CHECKING:
+    from crayfish_mm.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Checkpoint:
         """`path` may also be the name `starter`."""
         contents = read_contents(starter_file() if is_starter(path) else path)
         weights = with_published_weights(contents["state_dict"]) if is_starter(path) else contents["state_dict"]
-        return cls(path, with_paths(ModelCard.from_dict(contents["crayfish"], path, weights.keys()), path), weights)
+        return cls(path, _card_in(contents, path), weights)
 
     def contents(self) -> dict[str, Any]:
         return {"crayfish": self.card.to_dict(), "state_dict": {k: v.cpu() for k, v in self.weights.items()}}
@@ -42,8 +44,10 @@ class Checkpoint:
         remember_paths(self.card)
         write_contents(self.path, self.contents())
 
-    def settings(self) -> Settings:
+    def settings(self) -> "Settings":
         """Its run's settings, with the user's own components imported if they are trusted."""
+        from crayfish_mm.training.settings import Settings  # It imports every reader, which a prediction does not need.
+
         settings = Settings.of(self.card.config)
         settings.custom_imports.load_trusted(self.path)
         return settings
@@ -88,16 +92,25 @@ class Checkpoint:
         return f"Loaded {share:.0%} of the weights from {self.path}; new classes: {new}"
 
 
+def read_card(path: Path) -> ModelCard:
+    """A checkpoint's card, without reading its weights."""
+    return _card_in(read_contents(path, "meta"), path)
+
+
+def _card_in(contents: Mapping[str, Any], path: Path) -> ModelCard:
+    return with_paths(ModelCard.from_dict(contents["crayfish"], path, contents["state_dict"].keys()), path)
+
+
 def holds_checkpoint(folder: Path) -> bool:
     return (folder / "last.ckpt").exists() or (folder / "best.ckpt").exists()
 
 
-def read_contents(path: Path) -> dict[str, Any]:
+def read_contents(path: Path, device: str = "cpu") -> dict[str, Any]:
     if not path.is_file():
         hint = f"; did you mean {path / 'best.ckpt'}?" if (path / "best.ckpt").is_file() else ""
         raise CrayfishError(f"{path}: no such checkpoint file{hint}")
     try:
-        contents = torch.load(path, map_location="cpu", weights_only=True)
+        contents = torch.load(path, map_location=device, weights_only=True)
     except pickle.UnpicklingError as error:
         raise CrayfishError(
             f"{path}: not a crayfish_mm checkpoint (it holds more than tensors and plain values, so it was not opened)"

@@ -26,6 +26,7 @@ from crayfish_mm.training.settings import Settings
 
 _VAL_BATCH = 8
 _MIN_SIDE = 2 * STRIDE
+_UPRIGHT_SHARES: dict[bool | str, float] = {True: 1.0, "mostly": 0.75}
 
 
 @dataclass
@@ -107,6 +108,8 @@ class CrayfishData(LightningDataModule):
             detector.mask_stride,
             data.mirror_pairs,
             data.variants,
+            None if data.crop_size == "auto" else data.crop_size,
+            _UPRIGHT_SHARES.get(data.upright, 0.0),
         )
 
     def batches(self, share: slice = slice(None)) -> EpochBatches:
@@ -123,7 +126,7 @@ class CrayfishData(LightningDataModule):
 
     def val_dataloader(self) -> DataLoader:
         trainer: Any = self.trainer
-        batches = batches_by_shape(self.val.plans, _VAL_BATCH)
+        batches = batches_by_shape(self.val.plans, 1 if self.settings.data.crop_size else _VAL_BATCH)
         # Lightning would skip an idle process while the others wait for it. The repeats are dropped later.
         own = batches[trainer.global_rank :: trainer.world_size] or batches[-1:]
         return _loader(self.val, own, _collate_plain, min(self._workers(), 2), trainer.strategy.root_device)

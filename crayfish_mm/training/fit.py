@@ -22,6 +22,7 @@ from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.processes import say
 from crayfish_mm.config import save_config
 from crayfish_mm.data.cache import prune_cache
+from crayfish_mm.data.label_statistics import learnt_sizes
 from crayfish_mm.data.records import SPLITS, Dataset
 from crayfish_mm.data.split import save_split
 from crayfish_mm.detection.card import LEARNT_BEFORE, ModelCard
@@ -83,6 +84,7 @@ def fit(
         DEFAULT_THRESHOLD,
         settings.plain(),
         fingerprints_by_split(dataset),
+        sizes=learnt_sizes(data.train.images),
         decoder=detector.decoder_kind,
     )
     recorder = Recorder(work_dir, settings.schedule.patience)

@@ -12,14 +12,17 @@ from lightning import LightningModule
 from torch import Tensor
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.examples import PlainImages
 from crayfish_mm.detection.card import ModelCard
+from crayfish_mm.detection.postprocess import Outputs
+from crayfish_mm.detection.tiles import tiled_outputs
 from crayfish_mm.evaluation.evaluator import Evaluator, fitness
 from crayfish_mm.evaluation.objects import Objects
 from crayfish_mm.models.detectors.base import Detector
 from crayfish_mm.training.checkpoints import Checkpoint
 from crayfish_mm.training.cuda_graph import capture_raw
-from crayfish_mm.training.datamodule import Batch
+from crayfish_mm.training.datamodule import Batch, stack_images
 from crayfish_mm.training.ema import MovingAverage
 from crayfish_mm.training.optimizers import build_optimizer, lr_multiplier
 from crayfish_mm.training.param_schedulers import ParamSchedulers
@@ -131,7 +134,17 @@ class DetectorTraining(LightningModule):
 
     def validation_step(self, batch: Batch) -> None:
         model: Any = self.average.model
-        for index, outputs in zip(batch.indices, model.outputs(batch.images), strict=True):
+        if self.settings.data.crop_size:  # The pictures may be too large for one pass.
+
+            def network(pixels: Pixels) -> Outputs:
+                return model.outputs(stack_images([pixels]).to(self.device))[0]
+
+            answers = [
+                tiled_outputs(network, self.card, each) for each in batch.images.permute(0, 2, 3, 1).cpu().numpy()
+            ]
+        else:
+            answers = model.outputs(batch.images)
+        for index, outputs in zip(batch.indices, answers, strict=True):
             self._found[index] = self.evaluator.detect(
                 outputs, self.val.plans[index], model.nms_iou, model.decoder_kind
             )

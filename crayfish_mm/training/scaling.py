@@ -4,8 +4,10 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
+from crayfish_mm.animals.parts import part_roles
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import override
+from crayfish_mm.data.label_statistics import has_upright, size_for_detail
 from crayfish_mm.data.records import Record
 from crayfish_mm.detection.resize import STRIDE
 from crayfish_mm.training.settings import Settings
@@ -40,6 +42,14 @@ def chosen_for(settings: Settings, train: Sequence[Record]) -> Settings:
         aspect = median(max(each.width, each.height) / min(each.width, each.height) for each in train)
         long_side = STRIDE * max(round(data.max_short_side * aspect / STRIDE), 2)
         changes |= {"data.img_size": min(data.img_size, long_side), "data.max_short_side": None}
+    elif data.crop_size == "auto" and (size := size_for_detail(train, data.img_size)) > data.img_size:
+        changes |= {"data.img_size": size, "data.crop_size": data.img_size}
+    if data.crop_size == "auto":
+        changes.setdefault("data.crop_size", None)
+    if data.upright == "auto":
+        # Crayfish that were laid out head up for their photographs will lie any way on a belt.
+        crayfish = part_roles({str(each.label) for record in train for each in record.instances})
+        changes["data.upright"] = "mostly" if not crayfish and has_upright(train) else False
     return Settings.of(override(settings.plain(), changes))
 
 
@@ -59,6 +69,12 @@ def chosen_before(settings: Settings, stored: Settings) -> Settings:
         changes |= {"schedule.epochs": stored.epochs, "data.repeat": stored.data.repeat}
     if settings.data.max_short_side:
         changes |= {"data.img_size": stored.data.img_size, "data.max_short_side": stored.data.max_short_side}
+    if settings.data.crop_size == "auto":
+        changes["data.crop_size"] = stored.data.crop_size
+        if stored.data.crop_size == settings.data.img_size:
+            changes["data.img_size"] = stored.data.img_size
+    if settings.data.upright == "auto":
+        changes["data.upright"] = stored.data.upright
     return Settings.of(override(settings.plain(), changes))
 
 
@@ -87,8 +103,11 @@ def describe(settings: Settings, batches_per_epoch: int) -> str:
     if several:
         norm = "SyncBN" if shares_statistics(settings) else "BN per device"
         batch += f" ({images_per_device(settings)} on each device, {norm})"
-    line = f"{steps:,} steps at {settings.data.img_size} px, {batch}"
+    crops = f" in crops of {settings.data.crop_size}" if settings.data.crop_size else ""
+    line = f"{steps:,} steps at {settings.data.img_size} px{crops}, {batch}"
     if isinstance(rate := settings.optimizer.get("lr"), int | float):
         line += f", learning rate {rate * schedule.lr_scale:.3g}"
         line += f" ({rate:g} x {schedule.lr_scale:.3g} for this batch size)" if schedule.lr_scale != 1 else ""
+    if settings.data.upright == "mostly":
+        line += "\nThe labels show an upright, so most pictures keep it. If any way may be up, set data.upright=False"
     return line

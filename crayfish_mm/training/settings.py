@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from crayfish_mm.config import Section, parse
 from crayfish_mm.data.formats import ReadOptions
+from crayfish_mm.data.label_statistics import LONGEST_TRAINED
 from crayfish_mm.data.split import SplitOptions
 from crayfish_mm.detection.resize import STRIDE
 from crayfish_mm.training.custom_imports import CustomImports
@@ -21,7 +22,9 @@ _NOT_PART_OF_THE_RECIPE |= {"schedule.usual_epochs", "schedule.min_steps"}
 
 class DataSettings(Section):
     root: str | None = None
-    img_size: Annotated[int, Field(ge=2 * STRIDE, le=4096, multiple_of=STRIDE)] = 640
+    img_size: Annotated[int, Field(ge=2 * STRIDE, le=LONGEST_TRAINED, multiple_of=STRIDE)] = 640
+    crop_size: Annotated[int, Field(ge=2 * STRIDE, multiple_of=STRIDE)] | Literal["auto"] | None = None
+    upright: bool | Literal["auto", "mostly"] = False
     max_short_side: PositiveInt | None = None
     batch_size: PositiveInt | Literal["auto"] = 16
     batch_per_device: PositiveInt = 4

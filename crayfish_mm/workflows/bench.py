@@ -4,6 +4,7 @@ import io
 import itertools
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,10 +66,9 @@ def _time(predictor: Predictor, image: ImageSource, masks: str) -> tuple[list[fl
         return value
 
     photo = lap(predictor.read(image))
-    plan = predictor.plan(photo.width, photo.height)
-    pixels = lap(plan.pad(plan.resize(photo.pixels)))
-    outputs = lap(predictor.confirmed(predictor.network(pixels), plan, pixels))
-    result = lap(predictor.result(outputs, plan, pixels))
+    photo = lap(replace(photo, pixels=predictor.plan(photo.width, photo.height).resize(photo.pixels)))
+    (seen,) = lap(predictor.passes([photo]))  # With any search for the zoom, and the reading that it needs.
+    result = lap(predictor.result(*seen[:3]))
     lap(result.rles if masks == "rle" else result.polygons)
     return np.diff(marks).tolist(), result
 

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import PathLike, write_json
-from crayfish_mm.common.images import write_jpeg
+from crayfish_mm.common.images import Photo, write_jpeg
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.common.results_folder import replacing_results
 from crayfish_mm.config import load_config, override, with_arguments
-from crayfish_mm.data.examples import PlainImages
+from crayfish_mm.data.cache import resized_pixels
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.sample import locate
@@ -94,7 +94,7 @@ def _evaluate_model(
     else:
         checkpoint = Checkpoint.read(model)
         card, settings = checkpoint.card, _settings(checkpoint.card, config, overrides)
-        changed = replace(card, config=settings.plain(), img_size=settings.data.img_size)
+        changed = replace(card.at_size(settings.data.img_size), config=settings.plain())
         predictor = Predictor(replace(checkpoint, card=changed), device=device, precision=precision)
     with _results(out) as folder:
         images = held_out(card, settings.data, split)
@@ -177,13 +177,16 @@ def agreement(predictor: Predictor, records: Sequence[Record]) -> dict[str, Any]
 
 def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     """All that can count towards the scores, for each of the evaluator's images."""
-    card, network = predictor.card, predictor.network
-    images = PlainImages(evaluator.records, card.img_size, card.resize)
-    loaded = (future.result() for future in prefetch(images.__getitem__, range(len(images))))
+    card = predictor.card
+
+    def read(record: Record) -> Photo:
+        pixels = resized_pixels(record, predictor.plan(record.width, record.height))
+        return Photo(pixels, record.width, record.height, record.source)
+
     found = []
-    for index, pixels in progress_bar(loaded, total=len(images), unit="image"):
-        outputs = predictor.confirmed(network(pixels), images.plans[index], pixels)
-        found.append(evaluator.detect(outputs, images.plans[index], card.nms_iou, card.decoder))
+    for photo in progress_bar(prefetch(read, evaluator.records), total=len(evaluator.records), unit="image"):
+        (seen,) = predictor.passes([photo.result()])
+        found.append(evaluator.detect(seen.outputs, seen.plan, card.nms_iou, card.decoder))
     return found
 
 

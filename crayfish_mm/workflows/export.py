@@ -93,7 +93,7 @@ def _export(
         )
     # A DETR's boxes pass through its matrix products, where bfloat16 would round them to a few pixels.
     facts = {"int8": False, "bf16": isinstance(detector, YOLODetector), "complexity": complexity(detector, size)}
-    card = replace(with_looks(checkpoint.card), img_size=size, config=settings.plain(), export=facts)
+    card = replace(with_looks(checkpoint.card).at_size(size), config=settings.plain(), export=facts)
     reference = Predictor(replace(checkpoint, card=card), device="cpu", precision="float32")
     train, val = _images(reference, settings, data, needed=int8)
     if real := spread(val, _PARITY_IMAGES):
@@ -103,7 +103,7 @@ def _export(
 
     kind = FORMATS[out.suffix.lower()]
     report: dict[str, Any] = {"model": str(out), "format": kind, "img_size": size, "int8": None}
-    graph = trace(detector, size)
+    graph = trace(detector, card.crop_size)
     model = graph if kind == "onnx" else to_openvino(graph)
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
@@ -115,7 +115,8 @@ def _export(
             from crayfish_mm.export.quantise import float_nodes, quantise
 
             images = PlainImages(spread(train, _CALIBRATION_IMAGES), size, card.resize)
-            model = quantise(model, float_nodes(graph.graph), [images[index][1] for index in range(len(images))])
+            inputs = [images.window(index, card.crop_size) for index in range(len(images))]
+            model = quantise(model, float_nodes(graph.graph), inputs)
             write_model(model, replace(card, export=facts | {"int8": True}), trial)
             change = _change(reference, _on_trial(trial, "auto"), val, settings.max_det, max_drop)
             report["int8"] = {"calibration_images": len(images), "val_images": len(val), "scores": change}
@@ -135,7 +136,7 @@ def _spare_other_files(targets: Sequence[Path]) -> None:
 
 def _on_trial(path: Path, precision: str) -> Predictor:
     """Open an export that is being checked, without keeping its compiled form in the cache."""
-    predictor = Predictor(path, precision=precision)
+    predictor = Predictor(path, device="cpu", precision=precision)
     cast(ExportedNetwork, predictor.network).cache = None
     return predictor
 

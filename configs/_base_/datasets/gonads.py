@@ -1,6 +1,7 @@
 # Labels that are only boxes turn by quarter turns. Class names come from the data.
 data = dict(
     img_size=640,
+    crop_size="auto",  # where gonads would be too small at that size, pictures stay larger and are cropped
     batch_size="auto",  # 8 on one device; on several, the batch and the rate grow as far as the data allows
     batch_per_device=8,
     augment=[

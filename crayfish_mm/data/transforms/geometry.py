@@ -38,7 +38,8 @@ class RandomAffine:
         self.scale, self.degrees, self.translate, self.squared = scale, degrees, translate, squared
 
     def __call__(self, scene: Scene) -> None:
-        scale, degrees, x, y = scene.rng.uniform(-1, 1, 4) * (self.scale, self.degrees, self.translate, self.translate)
+        most = (self.scale, scene.most_turn(self.degrees), self.translate, self.translate)
+        scale, degrees, x, y = scene.rng.uniform(-1, 1, 4) * most
         outlined = all(instance.outlined for layer in scene.layers for instance in layer.instances)
         if not outlined or (self.squared and scene.rng.random() < self.squared):
             degrees = 90 * round(degrees / 90)
@@ -53,4 +54,5 @@ class RandomFlip:
         self.probs = (horizontal, vertical)
 
     def __call__(self, scene: Scene) -> None:
-        scene.move(np.diag(np.where(scene.rng.random(2) < self.probs, -1.0, 1.0)))
+        flips = (scene.rng.random(2) < self.probs) & (True, not scene.upright)
+        scene.move(np.diag(np.where(flips, -1.0, 1.0)))

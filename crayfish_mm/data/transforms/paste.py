@@ -48,9 +48,10 @@ class PasteAnimals:
         """One group at random, unless the picture's edge cuts it or it has labels that are not single outlines."""
         if not layer.instances:
             return None
-        if layer.instances[0] not in self._groups:
-            self._groups[layer.instances[0]] = _groups(layer, self.margin)
-        groups = self._groups[layer.instances[0]]
+        if (groups := self._groups.get(layer.instances[0])) is None:
+            groups = _groups(layer, self.margin)
+            if not layer.cropped:
+                self._groups[layer.instances[0]] = groups
         members = list(compress(layer.instances, groups == groups[rng.integers(len(groups))]))
         corners = np.reshape([each.box for each in members], (-1, 2)) * layer.plan.scale
         cut = corners.min() < 1 or (corners + 1 > layer.pixels.shape[1::-1]).any()
@@ -67,7 +68,7 @@ class PasteAnimals:
         points = np.ascontiguousarray(np.hstack([outline, body + 0.5]))
         for degrees, scale, mirror, *where in scene.rng.uniform(-1, 1, (_TRIES, 5)):
             matrix, sign = np.eye(3), np.copysign(1, mirror) if scene.may_mirror else 1
-            matrix[:2, :2] = turn(180 * degrees) * (sign, 1) * (1 + scale * self.scale)
+            matrix[:2, :2] = turn(scene.most_turn(180) * degrees) * (sign, 1) * (1 + scale * self.scale)
             moved = matrix[:2, :2] @ points
             low, high = moved.min(1), moved.max(1)
             room = len(taken) - 1 - (high - low)

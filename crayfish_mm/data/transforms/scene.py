@@ -14,6 +14,8 @@ from crayfish_mm.detection.resize import GREY, ResizePlan
 Matrix = NDArray[np.float64]
 """(3, 3) affine map of continuous (x, y, 1)."""
 
+_TILT = 10.0  # degrees
+
 
 def shift(x: float, y: float) -> Matrix:
     return np.array([[1, 0, x], [0, 1, y], [0, 0, 1]], np.float64)
@@ -28,7 +30,8 @@ def turn(degrees: float) -> NDArray[np.float64]:
 class Layer:
     """A picture resized by `plan`, its labels in pixels of the original, and a `matrix` onto the canvas.
 
-    With `opacity`, from 0 to 255 for each pixel, it is blended over the layers before it.
+    With `opacity`, from 0 to 255 for each pixel, it is blended over the layers before it. If it is `cropped`, it
+    is a window of a photograph that will not come again.
     """
 
     pixels: Pixels
@@ -36,6 +39,7 @@ class Layer:
     instances: Sequence[Instance]
     matrix: Matrix
     opacity: NDArray[np.uint8] | None = None
+    cropped: bool = False
 
     @property
     def mirrored(self) -> bool:
@@ -57,6 +61,7 @@ class Scene:
         another: Draws a further picture from the training set.
         may_mirror: False where a mirror image could not be labelled truly.
         frame: The width and height of the canvas, where a transform has given it a shape of its own.
+        upright: Nothing may be turned by more than a tilt, or flipped upside down.
     """
 
     size: int
@@ -67,6 +72,11 @@ class Scene:
     another: Callable[[], Layer]
     may_mirror: bool = True
     frame: tuple[int, int] | None = None
+    upright: bool = False
+
+    def most_turn(self, degrees: float) -> float:
+        """How far a transform that asks for `degrees` either way may turn things."""
+        return min(degrees, _TILT) if self.upright else degrees
 
     def apply(self, transform: Callable[["Scene"], None]) -> None:
         """Run a transform, and undo it if it has mirrored a picture where that is not allowed."""

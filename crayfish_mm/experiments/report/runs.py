@@ -17,7 +17,7 @@ from crayfish_mm.data.split.saved import read_split
 from crayfish_mm.detection.card import ModelCard, digest
 from crayfish_mm.evaluation.evaluator import learnt_nothing
 from crayfish_mm.evaluation.objects import Kind, Objects
-from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.checkpoints import read_card
 from crayfish_mm.training.settings import Settings
 
 
@@ -139,7 +139,7 @@ def _read(run: Run) -> None:
     if not run.history:
         run.warnings.append("it has no readable log.csv, so it is missing from the curves")
     try:
-        run.card = Checkpoint.read(run.checkpoint).card
+        run.card = read_card(run.checkpoint)
     except CrayfishError as error:
         reason = str(error).removeprefix(f"{run.checkpoint}: ")
         run.warnings.append(f"best.ckpt: {reason}; only its stored scores can be used")

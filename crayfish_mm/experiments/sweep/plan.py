@@ -19,7 +19,7 @@ from crayfish_mm.data.split import save_split, split_dataset
 from crayfish_mm.data.split.saved import spare_other_split
 from crayfish_mm.models.detectors.base import build_detector
 from crayfish_mm.registry import TRANSFORMS, build
-from crayfish_mm.training.checkpoints import Checkpoint
+from crayfish_mm.training.checkpoints import read_card
 from crayfish_mm.training.provenance import first_change
 from crayfish_mm.training.scaling import chosen_before
 from crayfish_mm.training.settings import Settings
@@ -154,7 +154,7 @@ def _split_once(runs: list[Run], sweep: SweepSettings, folder: Path) -> Dataset:
 
     started = [run for run in runs if (run.folder / "last.ckpt").exists()]
     for run in started:
-        card = Checkpoint.read(run.folder / "last.ckpt").card
+        card = read_card(run.folder / "last.ckpt")
         if change := first_change(card, read(run.settings.data.read.model_dump_json())):
             raise CrayfishError(
                 f"since {run.folder} was trained, {change}, so later runs could not be compared with it. "

@@ -14,10 +14,16 @@ keep_offline()
 import onnxruntime  # noqa: E402
 
 _ERRORS_ONLY = 3
+_CUDA = "CUDAExecutionProvider"
 
 
 class OnnxBackend(ExportedNetwork):
-    def __init__(self, path: Path, precision: str, threads: int | None) -> None:
+    """`auto` is an NVIDIA GPU if this build of ONNX Runtime can start one, unless the export is in INT8."""
+
+    def __init__(self, path: Path, precision: str, threads: int | None, device: str = "auto") -> None:
+        kind, _, index = device.partition(":")
+        if device not in ("auto", "cpu") and (kind != "cuda" or not (index or "0").isdecimal()):
+            raise CrayfishError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
         if precision == "bf16":
             raise CrayfishError("ONNX Runtime has no bf16 on a CPU; use an OpenVINO export (.xml) for that")
         onnxruntime.disable_telemetry_events()
@@ -37,6 +43,17 @@ class OnnxBackend(ExportedNetwork):
         self.files = [path]
         numbers = "INT8" if self.card.export.get("int8") else "float32"
         self.description = f"CPU, {threads} threads, ONNX Runtime {onnxruntime.__version__}, {numbers}"
+        # Its CUDA provider would pass INT8 layers back to the CPU.
+        wanted = kind == "cuda" or (device == "auto" and not self.card.export.get("int8"))
+        if wanted and _CUDA in onnxruntime.get_available_providers():
+            self._session.set_providers([(_CUDA, {"device_id": int(index or 0)}), "CPUExecutionProvider"])
+        if _CUDA in self._session.get_providers():  # It falls back to the CPU if CUDA does not start.
+            self.description = f"GPU {index or 0}, ONNX Runtime {onnxruntime.__version__}, {numbers}"
+        elif kind == "cuda":
+            raise CrayfishError(
+                f"device {device!r} was asked for, but ONNX Runtime can use no GPU; install onnxruntime-gpu in place "
+                "of onnxruntime, or use the checkpoint"
+            )
 
     def __call__(self, pixels: Pixels) -> Outputs:
         arrays = self._session.run(None, {"images": np.ascontiguousarray(pixels[None])})
