@@ -132,7 +132,8 @@ def fill(rings: Iterable[Points], shape: tuple[int, int]) -> NDArray[np.uint8]:
     """A grid of that height and width, with 1 inside the rings."""
     grid = np.zeros(shape, np.uint8)
     for ring in rings:
-        cv2.fillPoly(grid, [np.c_[ring.real, ring.imag].round().astype(np.int32)], (1,))
+        corners = np.ascontiguousarray(ring, complex)[:, None].view(float)
+        cv2.fillPoly(grid, [corners.round().astype(np.int32)], (1,))
     return grid
 
 

@@ -37,7 +37,7 @@ class _Span(NamedTuple):
 
 def tiled_outputs(network: Callable[[Pixels], Outputs], card: ModelCard, pixels: Pixels) -> Outputs:
     """The network's outputs for a padded input. If it took several tiles, `tiles` says which gave each row."""
-    side = _tile_side(card)
+    side = STRIDE * math.ceil(_tile_side(card) / STRIDE)
     largest = max((sizes[-1] for sizes in card.sizes.values()), default=card.img_size / 2)
     margin = STRIDE * min(math.ceil(0.45 * largest / STRIDE), side // (3 * STRIDE))
     rows, columns = (_spans(length, side, margin) for length in pixels.shape[:2])

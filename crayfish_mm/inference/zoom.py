@@ -121,10 +121,18 @@ class ZoomSearch:
         """Look at `zoom`, and then wherever the sizes that are found point to."""
         for _ in range(_CORRECTIONS):
             zoom = self._allowed(zoom)
-            look = self._looks[zoom] = self._looks.get(zoom) or Look.of(list(self._views(zoom)), self._card)
+            look = self._looks[zoom] = self._looks.get(zoom) or self._look(zoom)
             if look.fits or not look.ratio or look.score < self._card.threshold:
                 return
             zoom /= look.ratio
+
+    def _look(self, zoom: float) -> Look:
+        views = []
+        for view in self._views(zoom):
+            views.append(view)
+            if (look := Look.of(views, self._card)).ratio and look.score > _level(self._card, _STRONG):
+                break
+        return look
 
     def _allowed(self, zoom: float) -> float:
         """Zooms come in steps of a fifth, so that like photographs give inputs of one shape."""
@@ -133,7 +141,8 @@ class ZoomSearch:
     def _views(self, zoom: float) -> Iterator[tuple[Outputs, ResizePlan]]:
         """The whole picture if that is cheap, and otherwise a few windows of the size that the model trained on."""
         plan, side = zoomed_plan(self.photo.width, self.photo.height, self._card, zoom), self._card.crop_size
-        self.photo = self.photo.at_least(plan.long_side_needed)
+        if max(self.photo.pixels.shape) < plan.long_side_needed:  # Enough for the next steps too, to read less often.
+            self.photo = self.photo.at_least(3 * plan.long_side_needed)
         if zoom <= 1 or plan.resized_width * plan.resized_height <= _WINDOWS * side**2:
             yield self._run(plan.pad(plan.resize(self.photo.pixels))), plan
             return

@@ -14,7 +14,7 @@ from crayfish_mm.mmdet_config.keys import Changes, checked, type_of, unsupported
 OUR_KEYS = frozenset({
     "model", "note", "data", "optimizer", "schedule", "max_det", "sexing", "seed", "devices", "num_nodes",
     "accelerator", "precision", "cuda_graph", "sync_bn", "callbacks", "loggers", "work_dir", "load_from",
-    "custom_imports",
+    "custom_imports", "teacher", "views", "needs_claws",
 })  # fmt: skip
 _TRANSLATED = frozenset({
     "train_dataloader", "val_dataloader", "test_dataloader", "optim_wrapper", "param_scheduler", "train_cfg",

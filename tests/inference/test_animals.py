@@ -62,7 +62,7 @@ class Script(Source):
     def time(self):
         return 0.0
 
-    def __call__(self, _, mm_per_pixel=None):
+    def __call__(self, _, mm_per_pixel=None, camera=None):
         if isinstance(answer := self.results.pop(0), Exception):
             raise answer
         return replace(answer, mm_per_pixel=mm_per_pixel) if mm_per_pixel else answer

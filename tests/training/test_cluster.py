@@ -10,6 +10,7 @@ from lightning import Callback
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.config import load_config
+from crayfish_mm.data.records import Record
 from crayfish_mm.training.scaling import chosen_for, shares_statistics
 from crayfish_mm.training.settings import Settings
 from crayfish_mm.workflows.train import train
@@ -67,7 +68,7 @@ FAST = "configs/dhbc/dhbc_fast.py"
 
 
 def chosen(config, images, **changes):
-    settings = chosen_for(Settings.of(load_config(config, changes)), [None] * images)
+    settings = chosen_for(Settings.of(load_config(config, changes)), [Record("a.jpg", b"", 640, 480, [])] * images)
     return settings.data.batch_size, round(settings.schedule.lr_scale, 2), shares_statistics(settings)
 
 

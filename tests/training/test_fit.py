@@ -32,7 +32,7 @@ def few(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_pictures(monkeypatch):
     for name in ("write_report", "plot_history"):
-        monkeypatch.setattr(f"crayfish_mm.workflows.train.{name}", lambda *args: None)
+        monkeypatch.setattr(f"crayfish_mm.workflows.training_run.{name}", lambda *args: None)
 
 
 def log(work_dir):

@@ -53,7 +53,6 @@ def report(times: list[float], boxes: Any) -> None:
 def prepare(args: argparse.Namespace) -> None:
     """Write both pictures, and MODEL's answer to each in the layout of the peer's outputs."""
     from PIL import ImageOps
-    from pycocotools import mask as coco_mask
 
     from crayfish_mm import Predictor
 
@@ -63,20 +62,27 @@ def prepare(args: argparse.Namespace) -> None:
     noise = np.random.default_rng(0).normal(0, 2, (*PHOTO[::-1], 1)).astype(np.float32)
     photo = Image.fromarray((np.asarray(frame.resize(PHOTO)) + noise).clip(0, 255).astype(np.uint8))
     photo.save(args.scratch / "photo.jpg", quality=90)
-    predictor = Predictor(args.model, CONF, INSTANCES)
+    predictor = Predictor(args.model, CONF, INSTANCES, zoom=1)
     if predictor.card.img_size != SIZE or not predictor.card.has_masks:
         sys.exit(f"MODEL must find masks, and be exported with --img-size {SIZE}")
     for name, picture in (("frame", frame), ("photo", photo)):
         pixels = np.asarray(ImageOps.pad(picture, (SIZE, SIZE), color=(114,) * 3))
-        found, kept = predictor.network(pixels), predictor(pixels)
-        # Each kept mask becomes a prototype, and each point takes the one whose box is nearest to its own.
-        prototypes = np.zeros((32, SIZE // 4, SIZE // 4), np.float32)
-        masks = coco_mask.decode(kept.rles).reshape(SIZE // 4, 4, SIZE // 4, 4, -1).mean((1, 3))
-        prototypes[: len(kept)] = 10 * masks.transpose(2, 0, 1) - 5
-        nearest = np.abs(found["boxes"][:, None] - kept.boxes).sum(-1).argmin(1)
-        low, high = np.split(found["boxes"], 2, 1)
-        points = np.hstack([(low + high) / 2, high - low, found["scores"], np.eye(32, dtype=np.float32)[nearest]])
-        np.savez(args.scratch / f"{name}.npz", points.T[None], prototypes[None])
+        save_answer(predictor, pixels, args.scratch / f"{name}.npz")
+
+
+def save_answer(predictor: Any, pixels: np.ndarray, file: Path) -> None:
+    """What our model finds in a square of `SIZE` pixels, in the layout of the peer's outputs."""
+    from pycocotools import mask as coco_mask
+
+    found, kept = predictor.network(pixels), predictor(pixels)
+    # Each kept mask goes into a prototype, and each point takes the one whose box is nearest to its own.
+    prototypes = np.full((32, SIZE // 4, SIZE // 4), -5, np.float32)
+    for index, rle in enumerate(kept.rles):
+        prototypes[index % 32] += 10 * coco_mask.decode(rle).reshape(SIZE // 4, 4, SIZE // 4, 4).mean((1, 3))
+    nearest = np.abs(found["boxes"][:, None] - kept.boxes).sum(-1).argmin(1) % 32
+    low, high = np.split(found["boxes"], 2, 1)
+    points = np.hstack([(low + high) / 2, high - low, found["scores"], np.eye(32, dtype=np.float32)[nearest]])
+    np.savez(file, points.T[None], prototypes[None])
 
 
 def run_ours(args: argparse.Namespace) -> None:
@@ -141,10 +147,32 @@ def run_peer(args: argparse.Namespace) -> None:
     report(np.min(times, 0).tolist(), on_frame(frame, **options)[0].boxes.xyxy.numpy())
 
 
-STEPS = {step.__name__: step for step in (prepare, run_ours, export_peer, run_peer)}
+def run_sahi(args: argparse.Namespace) -> None:
+    """For trays.py: from tray.jpg to merged polygons, at the size of resized.npy. Every slice gives the same answer."""
+    import cv2
+    from sahi import AutoDetectionModel
+    from sahi.predict import get_sliced_prediction
+    from ultralytics import YOLO
+
+    network = YOLO("frame_openvino_model", task="segment")
+    model = AutoDetectionModel.from_pretrained("ultralytics", model=network, device="cpu", image_size=SIZE)
+    found = []
+
+    def predict() -> None:
+        pixels = cv2.resize(cv2.imread("tray.jpg", cv2.IMREAD_COLOR_RGB), np.load("resized.npy").tolist())
+        slices = {"slice_height": SIZE, "slice_width": SIZE, "perform_standard_pred": False, "verbose": 0}
+        found[:] = get_sliced_prediction(pixels, model, **slices).object_prediction_list
+
+    report([median_ms(predict, args.seconds)], np.array([each.bbox.to_xyxy() for each in found]))
+
+
+STEPS = {step.__name__: step for step in (prepare, run_ours, export_peer, run_peer, run_sahi)}
 
 
 def step(name: str, python: str, args: argparse.Namespace) -> Any:
+    # Finding no font of this name in its settings folder, the peer would try to download one.
+    (args.scratch / "Ultralytics").mkdir(parents=True, exist_ok=True)
+    (args.scratch / "Ultralytics" / "Arial.ttf").touch()
     offline = {"YOLO_OFFLINE": "1", "YOLO_AUTOINSTALL": "false", "OPENVINO_TELEMETRY_OPTOUT": "1"}
     environment = os.environ | offline | {"ORT_DISABLE_TELEMETRY": "1", "YOLO_CONFIG_DIR": str(args.scratch)}
     given = [args.model.resolve(), "--data", args.data.resolve(), "--scratch", args.scratch, "--seconds", args.seconds]
@@ -193,9 +221,6 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as temporary:
         args.scratch = (args.scratch or Path(temporary)).resolve()
-        # Finding no font of this name in its settings folder, the peer would try to download one.
-        (args.scratch / "Ultralytics").mkdir(parents=True, exist_ok=True)
-        (args.scratch / "Ultralytics" / "Arial.ttf").touch()
         compare(args)
 
 

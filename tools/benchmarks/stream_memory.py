@@ -30,7 +30,7 @@ class Replay:
         self._plan = plan = predictor.plan(*frames[0].shape[1::-1])
         self._outputs = itertools.cycle([predictor.network(plan.pad(plan.resize(pixels))) for pixels in frames])
 
-    def __call__(self, pixels: Pixels, mm_per_pixel: float | None = None) -> Result:
+    def __call__(self, pixels: Pixels, mm_per_pixel: float | None = None, camera: object = None) -> Result:
         self._plan.pad(self._plan.resize(pixels))
         return self._result({name: value.copy() for name, value in next(self._outputs).items()}, self._plan)
 

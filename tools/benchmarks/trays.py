@@ -8,13 +8,14 @@ YOLO11n-seg in OpenVINO INT8 under SAHI, with its default overlap and at the sca
 """
 
 import argparse
-import json
-import subprocess
+import copy
+import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from predict_speed import SIZE, save_answer, step
 from timing import median_ms
 
 from crayfish_mm import Predictor
@@ -67,12 +68,22 @@ def speed(predictor: Predictor, seed: int, peer: str | None) -> None:
             table = median_ms(lambda photo=photo: predictor(photo).animals, warm_ups=0, repeats=7)
             print(f"{count} animals, {width} px: {outlines:.0f} ms to polygons, {table:.0f} ms to measured animals")
             if peer and count == 70:
-                result, script = predictor(photo), Path(__file__).with_name("sahi_peer.py")
-                np.savez(Path(folder, "ours.npz"), boxes=result.boxes, class_ids=result.class_ids)
-                command = [peer, str(script), str(photo), str(result.zoom * predictor.card.img_size / width)]
-                done = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True)
-                theirs = json.loads(done.stdout.splitlines()[-1])
-                print(f"  the peer: {theirs}, {theirs['ms'] / outlines:.1f} times as long")
+                theirs = peer_speed(predictor, photo, peer)
+                print(f"  the peer: {theirs['ms'][0]:.0f} ms for {theirs['instances']} polygons")
+
+
+def peer_speed(predictor: Predictor, photo: Path, peer: str) -> dict:
+    """As in predict_speed.py, the peer's random network is made to answer with what ours finds."""
+    (seen,) = predictor.passes([predictor.read(photo)])
+    np.save(photo.with_name("resized.npy"), (seen.plan.resized_width, seen.plan.resized_height))
+    on_a_slice = copy.copy(predictor)
+    on_a_slice.card, on_a_slice.zoom = replace(predictor.card, img_size=SIZE), 1
+    for name in ("frame.npz", "photo.npz"):
+        save_answer(on_a_slice, seen.pixels[:SIZE, :SIZE].copy(), photo.with_name(name))
+    data = Path(os.environ.get("CRAYFISH_DATA", "."), "shrimp")  # to calibrate INT8
+    options = argparse.Namespace(model=photo, data=data, scratch=photo.parent, seconds=1)
+    step("export_peer", peer, options)
+    return step("run_sahi", peer, options)
 
 
 def main() -> None:

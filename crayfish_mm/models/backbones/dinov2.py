@@ -114,6 +114,9 @@ class _Transformer(nn.Module):
         self.model_name, self.pretrained = model_name, pretrained
         # Random starting values take a second to draw, and published weights replace them.
         self.vit: Any = timm.create_model(model_name, weight_init="skip" if pretrained else "")
+        if pretrained:  # timm then leaves these as raw memory, and the model is tried out before its weights load.
+            nn.init.zeros_(self.vit.cls_token)
+            nn.init.zeros_(self.vit.pos_embed)
 
     def load_pretrained(self) -> None:
         if self.pretrained:

@@ -86,7 +86,7 @@ def test_callers_that_race_share_one_cached_set(cache, monkeypatch):
 
 
 def test_an_interrupted_drawing_leaves_nothing_cached(cache, monkeypatch):
-    def draw(out, sex):
+    def draw(out):
         write_sample(out, 1)
         raise KeyboardInterrupt
 
