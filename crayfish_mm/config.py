@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import reduce
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
@@ -38,10 +38,7 @@ class Section(BaseModel):
         return values
 
 
-S = TypeVar("S", bound=Section)
-
-
-def parse(schema: type[S], values: Mapping[str, Any]) -> S:
+def parse[S: Section](schema: type[S], values: Mapping[str, Any]) -> S:
     try:
         return schema.model_validate(values)
     except ValidationError as error:

@@ -32,4 +32,5 @@ def test_every_imported_library_is_declared():
 
 def test_only_the_pythons_that_resolve_are_promised():
     promised = SpecifierSet(PROJECT["requires-python"])
-    assert [minor for minor in range(9, 20) if f"3.{minor}" in promised] == [11, 12, 13, 14]
+    assert [minor for minor in range(9, 20) if f"3.{minor}" in promised] == [14]
+    assert (ROOT / ".python-version").read_text().strip() in promised

@@ -114,7 +114,7 @@ def _joined(measured: Sequence[Animal], sexed: Sequence[Animal]) -> list[Animal]
     for index, animal in enumerate(measured):
         if index not in partners:
             animals.append(replace(animal, sex="undetermined", reason="no animal found"))
-        elif len({sexed[other].sex for other in np.flatnonzero(inside[index])}) > 1:
+        elif len({sexed[other].sex for other in np.flatnonzero(inside[index]).tolist()}) > 1:
             animals.append(replace(animal, sex="undetermined", reason="ambiguous owner"))
         else:
             animals.append(replace(animal, **{name: getattr(sexed[partners[index]], name) for name in SEX_FIELDS}))

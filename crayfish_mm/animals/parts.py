@@ -7,7 +7,6 @@ import cmath
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from crayfish_mm.detection.shapes import Piece
 
-Points: TypeAlias = NDArray[np.complexfloating]
+type Points = NDArray[np.complexfloating]
 
 TRUNK = ("cephalothorax", "abdomen")
 
@@ -114,7 +113,7 @@ class Part:
             )
             for parts in ([self], self._near(others))
         )
-        return np.count_nonzero(own & theirs) / max(np.count_nonzero(own), 1)
+        return cv2.countNonZero(own & theirs) / max(cv2.countNonZero(own), 1)
 
     def _near(self, others: Sequence["Part"]) -> list["Part"]:
         return [part for part in others if abs(part.centre - self.centre) < part.length + self.length]

@@ -1,14 +1,14 @@
 """The one record of an animal, for every kind of model and for photographs and streams alike."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 from crayfish_mm.detection.boxes import Box
 
-Point: TypeAlias = tuple[float, float]
-Sex: TypeAlias = Literal["female", "male", "undetermined"]
+type Point = tuple[float, float]
+type Sex = Literal["female", "male", "undetermined"]
 
 SIDES = ("left", "right")
 SEX_FIELDS = ("sex", "confidence", "reason", "female", "male", "gonad")

@@ -2,12 +2,10 @@
 
 import math
 from dataclasses import fields, replace
-from typing import TypeVar
 
 from crayfish_mm.animals.record import Animal, Claw
 from crayfish_mm.common.errors import CrayfishError
 
-_Measured = TypeVar("_Measured", Animal, Claw)
 _POWERS = {"length": 1, "area": 2}  # By the last word of a field's name.
 
 
@@ -22,7 +20,7 @@ def in_millimetres(animal: Animal, mm_per_pixel: float) -> Animal:
     return replace(_scaled(animal, mm_per_pixel), unit="mm", left_claw=left, right_claw=right)
 
 
-def _scaled(measured: _Measured, factor: float) -> _Measured:
+def _scaled[Measured: (Animal, Claw)](measured: Measured, factor: float) -> Measured:
     scaled = {
         each.name: value * factor**power
         for each in fields(measured)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import numpy as np
 import pi_heif
@@ -19,10 +19,10 @@ from crayfish_mm.common.bit_depth import decode_png, decode_tiff, grey_to_8_bits
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import replacing
 
-Pixels: TypeAlias = NDArray[np.uint8]
+type Pixels = NDArray[np.uint8]
 """(height, width, 3) RGB."""
 
-ImageSource: TypeAlias = Path | bytes
+type ImageSource = Path | bytes
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
-def prefetch(function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[Future[R]]:
+def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[Future[R]]:
     """Each item's future, in order. `Executor.map` would run ahead without bound and hold every image."""
     with ThreadPoolExecutor(ahead) as pool:
         pending: deque[Future[R]] = deque()

@@ -1,13 +1,11 @@
 """Arithmetic on boxes, which are x1, y1, x2, y2 in pixels."""
 
-from typing import TypeAlias
-
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Box: TypeAlias = tuple[float, float, float, float]
-Floats: TypeAlias = NDArray[np.float64]
+type Box = tuple[float, float, float, float]
+type Floats = NDArray[np.float64]
 
 _EDGE = 0.006  # What comes within this share of the picture's long side of its border may go on beyond it.
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -17,7 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 from crayfish_mm.common.images import Photo, Pixels
 from crayfish_mm.detection.shapes import Piece
 
-Colour: TypeAlias = tuple[int, int, int]
+type Colour = tuple[int, int, int]
 
 # The first few stand out on a red-brown shell, and from each other for colour-blind readers.
 _PALETTE: tuple[Colour, ...] = (

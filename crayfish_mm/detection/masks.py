@@ -170,7 +170,7 @@ def _excess(logits: NDArray[np.float32]) -> NDArray[np.float32]:
 
     Enlarging the logits instead would pull edges towards the less certain side, and thin parts would shrink.
     """
-    return np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL)
+    return np.asarray(np.tanh(logits / 2) / 2 + (0.5 - MASK_LEVEL), np.float32)
 
 
 def _searched(low: float, high: float, pixels: int) -> tuple[int, NDArray[np.float32]]:

@@ -63,7 +63,7 @@ def postprocess(
     lowest = np.broadcast_to(np.asarray(conf, np.float32), outputs["scores"].shape[1:])
     points, class_ids = np.nonzero(outputs["scores"] >= lowest)
     scores = outputs["scores"][points, class_ids]
-    most = _MOST_CANDIDATES if max_det else min(np.count_nonzero(scores >= FAINT) + _MOST_FAINT, _MOST_CANDIDATES)
+    most = _MOST_CANDIDATES if max_det else min(int((scores >= FAINT).sum()) + _MOST_FAINT, _MOST_CANDIDATES)
     order = np.argsort(-scores, kind="stable")[:most]
     scaled = outputs["boxes"][points[order]] / np.tile(plan.scale, 2)
     boxes = np.clip(scaled, 0, (plan.width, plan.height) * 2).astype(np.float32)
@@ -74,7 +74,7 @@ def postprocess(
     kept = np.arange(len(order)) if nms_iou is None else suppress(boxes, class_ids[order], nms_iou, limit + 1)
     if not max_det and decoder in POINT_OUTPUTS:
         covered = (boxes[kept, 2:] - boxes[kept, :2]).prod(axis=1).cumsum()
-        limit = min(limit, np.count_nonzero(covered <= _MOST_LAYERS * plan.width * plan.height))
+        limit = min(limit, int(np.count_nonzero(covered <= _MOST_LAYERS * plan.width * plan.height)))
     truncation = None
     if max_det and len(kept) > max_det:
         truncation = over_max_det(max_det)

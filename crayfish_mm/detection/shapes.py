@@ -5,17 +5,17 @@ Coordinates are continuous (x, y): pixel (i, j) covers [i, i + 1) x [j, j + 1).
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 import contourpy
 import numpy as np
 from numpy.typing import NDArray
 from pycocotools import mask as coco_mask
 
-Ring: TypeAlias = NDArray[np.floating]
+type Ring = NDArray[np.floating]
 """(n, 2) vertices, n >= 3, implicitly closed."""
 
-Piece: TypeAlias = Sequence[Ring]
+type Piece = Sequence[Ring]
 """One connected region: its outer ring, then a ring for each hole."""
 
 _NOTHING_HIDDEN: Any = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,10 +11,10 @@ from crayfish_mm.animals.record import Animal
 from crayfish_mm.animals.sexing import SexRule, sex_animals
 from crayfish_mm.detection.boxes import best_matching, box_iou
 
-Truth: TypeAlias = tuple[ArrayLike, Sequence[str]]
+type Truth = tuple[ArrayLike, Sequence[str]]
 """One image's (n, 4) xyxy boxes and their class names."""
 
-Prediction: TypeAlias = tuple[ArrayLike, ArrayLike, Sequence[str]]
+type Prediction = tuple[ArrayLike, ArrayLike, Sequence[str]]
 """One image's (n, 4) xyxy boxes, scores and class names, low scores included."""
 
 _SEXES = ("female", "male")

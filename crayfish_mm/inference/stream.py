@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from crayfish_mm.animals.draw import draw_animals
 from crayfish_mm.animals.sexing import SexRule, ratio_of
@@ -23,7 +23,7 @@ from crayfish_mm.runtime.sources import Source
 from crayfish_mm.runtime.tracking import Tracker
 from crayfish_mm.runtime.video import Fault, VideoWriter
 
-Event: TypeAlias = dict[str, Any]
+type Event = dict[str, Any]
 
 _STATUS_SECONDS = 5.0
 _FEWEST_VIEWS = 3

@@ -31,7 +31,7 @@ def doubt_notes(result: Result) -> dict[str, Any]:
 def appearance(image: ImageSource) -> NDArray[np.floating]:
     """The roots of the picture's shares of 64 colours. Pictures of one animal on one table lie close together."""
     colours = cv2.resize(read_image(image, 64).pixels, (48, 48), interpolation=cv2.INTER_AREA) // (256 // _LEVELS)
-    counts = np.bincount(colours.reshape(-1, 3) @ _LEVELS ** np.arange(3), minlength=_LEVELS**3)
+    counts = np.bincount(colours.reshape(-1, 3).astype(int) @ _LEVELS ** np.arange(3), minlength=_LEVELS**3)
     return np.sqrt(counts / counts.sum())
 
 

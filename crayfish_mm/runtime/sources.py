@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from functools import partial
 from os.path import lexists
 from pathlib import Path
-from typing import TypeAlias
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import Pixels
@@ -28,7 +27,7 @@ _CAMERA_OPENING = 60.0  # Seconds. Some webcams take 20 or more to open on Windo
 _PERMISSION_TRIES, _PERMISSION_PAUSE = 15, 2.0
 
 
-Feed: TypeAlias = Generator[VideoFrame | Fault, None, None]
+type Feed = Generator[VideoFrame | Fault, None, None]
 
 
 class Source:

@@ -8,7 +8,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import av
 import av.logging
@@ -34,7 +34,7 @@ class Fault:
     lost: bool = True
 
 
-Decoded: TypeAlias = Generator[tuple[Pixels, float] | Fault, None, None]
+type Decoded = Generator[tuple[Pixels, float] | Fault, None, None]
 """Upright pictures, each with its time in seconds by the source's own clock, and what went wrong between them."""
 
 

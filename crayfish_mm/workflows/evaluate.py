@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import PathLike, write_json
@@ -34,8 +34,6 @@ from crayfish_mm.training.settings import Settings
 SCORE_FILES = ("metrics.json", "pr_curves.png", "confusion.png")
 _OVERLAYS = 12
 _NO_MODEL = {"model": {}, "optimizer": {}, "schedule": {"epochs": 1}}
-
-T = TypeVar("T")
 
 
 def evaluate(
@@ -190,7 +188,7 @@ def detect_all(predictor: Predictor, evaluator: Evaluator) -> list[Objects]:
     return found
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
+def spread[T](items: Sequence[T], count: int) -> list[T]:
     """At most `count` of `items`, at even steps."""
     count = min(count, len(items))
     return [items[step * len(items) // count] for step in range(count)]

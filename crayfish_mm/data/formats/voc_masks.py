@@ -106,7 +106,7 @@ def _instances(
         values, counts = np.unique(kinds[rows, columns], return_counts=True)
         label = (colours if by_colour else names).get(int(values[counts.argmax()]), "")
         if not is_background(label):
-            top, left = rows.min(), columns.min()
+            top, left = int(rows.min()), int(columns.min())
             mask = np.zeros((rows.max() - top + 1, columns.max() - left + 1), bool)
             mask[rows - top, columns - left] = True
             yield Shape(f"mask {count}", label, geometry.mask_to_pieces(mask, left, top), bitmap=True)

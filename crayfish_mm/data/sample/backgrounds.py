@@ -68,7 +68,7 @@ def _board(rng: np.random.Generator, width: int, height: int) -> Field:
     years = np.arange(height, dtype=np.float32)[:, None] * rng.uniform(0.25, 0.5) + smooth_noise(
         rng, width, height, 3, 7, 4
     )
-    return 1 + 0.045 * np.sin(years) + smooth_noise(rng, width, height, 14, height // 2, 0.025)
+    return np.asarray(1 + 0.045 * np.sin(years) + smooth_noise(rng, width, height, 14, height // 2, 0.025), np.float32)
 
 
 _MATERIALS: list[tuple[Callable[[np.random.Generator, int, int], Field], list[tuple[int, int, int]]]] = [

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ from crayfish_mm.data.sample.relief import SHIFT, fixed_point
 from crayfish_mm.data.sample.scenes import Scene
 from crayfish_mm.detection.shapes import Ring, bridged
 
-Shape: TypeAlias = dict[str, Any]
+type Shape = dict[str, Any]
 
 _FINE = 3  # Occlusion is worked out on a grid this many times finer than the picture.
 _TOLERANCE = 0.5  # Pixels by which an outline may be straightened.

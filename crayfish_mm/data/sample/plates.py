@@ -8,12 +8,11 @@ A tone is a place on an animal's colour ramp: 0 is black, 0.5 its own shell colo
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Points: TypeAlias = NDArray[np.complexfloating]
+type Points = NDArray[np.complexfloating]
 
 
 @dataclass(frozen=True)

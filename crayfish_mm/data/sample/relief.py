@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from crayfish_mm.data.sample.plates import Mark, Plate, Points, rounded
 
-Field: TypeAlias = NDArray[np.float32]
+type Field = NDArray[np.float32]
 
 SHIFT = 4
 """The fractional bits in the points of `fixed_point`."""

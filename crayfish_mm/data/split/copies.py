@@ -9,7 +9,6 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import compress
-from typing import TypeAlias
 
 import cv2
 import numpy as np
@@ -30,7 +29,7 @@ from crayfish_mm.data.split.features import (
 from crayfish_mm.data.split.overlap import Floats, Picture, agree
 from crayfish_mm.data.thumbnails import Thumbnail, cache_key, in_threads, thumbnail_of
 
-Pair: TypeAlias = tuple[int, int]
+type Pair = tuple[int, int]
 
 _CACHE = "copies-4"
 _VOTERS = 48

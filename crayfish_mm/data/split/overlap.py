@@ -1,13 +1,13 @@
 """Whether two aligned grey thumbnails show the same thing in every place."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-Grey: TypeAlias = NDArray[np.uint8]
-Floats: TypeAlias = NDArray[np.floating]
+type Grey = NDArray[np.uint8]
+type Floats = NDArray[np.floating]
 
 _LEAST_OVERLAP = 0.25
 _MOST_ZOOM = 2.5

@@ -27,7 +27,7 @@ def random_crop(layer: Layer, size: int, rng: np.random.Generator) -> Layer:
     touched = (boxes[:, 1] > 0).all(1) & (boxes[:, 0] < sides).all(1)
     inside = (boxes[:, 0] >= 0).all(1) & (boxes[:, 1] <= sides).all(1)
     instances: list[Instance] = []
-    for index in np.flatnonzero(touched):
+    for index in np.flatnonzero(touched).tolist():
         pieces = geometry.moved(layer.instances[index].pieces, lambda ring: ring * scale - (left, top))
         if pieces := pieces if inside[index] else geometry.clipped(pieces, width, height):
             instances.append(replace(layer.instances[index], pieces=pieces, box=geometry.bounds(pieces)))

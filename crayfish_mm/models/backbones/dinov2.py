@@ -115,8 +115,8 @@ class _Transformer(nn.Module):
         # Random starting values take a second to draw, and published weights replace them.
         self.vit: Any = timm.create_model(model_name, weight_init="skip" if pretrained else "")
         if pretrained:  # timm then leaves these as raw memory, and the model is tried out before its weights load.
-            nn.init.zeros_(self.vit.cls_token)
-            nn.init.zeros_(self.vit.pos_embed)
+            for name in ("cls_token", "pos_embed"):
+                nn.init.zeros_(self.vit.get_parameter(name))
 
     def load_pretrained(self) -> None:
         if self.pretrained:

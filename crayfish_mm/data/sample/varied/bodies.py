@@ -58,7 +58,7 @@ class _View:
 
 def random_body(rng: np.random.Generator, stout: float = 0) -> Crayfish:
     """`stout`, from 0 to 1, gives the broad body and heavy claws of an old male, or of other species."""
-    kind = rng.choice(["above", "slanted", "side", "below"], p=[0.5, 0.17, 0.21, 0.12])
+    kind = str(rng.choice(["above", "slanted", "side", "below"], p=[0.5, 0.17, 0.21, 0.12]))
     degrees = {"slanted": (20, 50), "side": (50, 88)}.get(kind, (0, 15))
     view = _View(np.radians(rng.uniform(*degrees)), kind == "below")
     girth = rng.uniform(0.72, 1.12) + 0.2 * stout

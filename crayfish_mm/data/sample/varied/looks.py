@@ -96,7 +96,7 @@ def degraded(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     if rng.random() < 0.25:
         levels += rng.uniform(0.1, 0.45) * (random_colour(rng).astype(np.float32) - levels)
     shrink = rng.uniform(0.4, 0.9) if rng.random() < 0.6 else 1
-    small = cv2.resize(levels, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+    small: np.ndarray = cv2.resize(levels, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
     if rng.random() < 0.3:
         small = small + rng.uniform(-1, 1.5) * (small - blur(small, 1.2))  # Out of focus, or sharpened.
     small += rng.standard_normal((*small.shape[:2], 1), np.float32) * rng.uniform(0, 6)
