@@ -21,7 +21,8 @@ def hub_file(repository: str, name: str, otherwise: str = "") -> Path:
         return Path(cached)
     url = hub.hf_hub_url(repository, name)
     try:
-        hub.get_hf_file_metadata(url)  # One attempt. Without a network, the download itself retries for minutes.
+        # One short attempt. Without a network, the download itself retries for minutes.
+        hub.get_hf_file_metadata(url, timeout=30)
         return Path(hub.hf_hub_download(repository, name))
     except Exception as error:  # The hub's HTTP client, and so its errors, differ between its versions.
         raise CrayfishError(

@@ -1,5 +1,6 @@
 """Reading the tensors of a checkpoint that another program wrote, without running anything that it names."""
 
+import pickle
 import pickletools
 import zipfile
 from collections import OrderedDict
@@ -12,6 +13,12 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from crayfish_mm.common.errors import CrayfishError
+
+_STORAGE_TYPES = {
+    "FloatStorage": torch.float32, "DoubleStorage": torch.float64, "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16, "LongStorage": torch.int64, "IntStorage": torch.int32,
+    "ShortStorage": torch.int16, "CharStorage": torch.int8, "ByteStorage": torch.uint8, "BoolStorage": torch.bool,
+}  # fmt: skip
 
 
 class _Skipped:
@@ -30,22 +37,13 @@ def _plain_dictionary(*args: Any) -> OrderedDict[Any, Any]:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The model's tensors by name, from a safetensors file or from what `torch.save` wrote.
-
-    torch's weights-only reader refuses a whole file for one object that it does not know. So it is told that every
-    name in the file means an empty stand-in. It looks up its own list, which rebuilds tensors, before those.
-    """
+    """The model's tensors by name, from a safetensors file or from what `torch.save` wrote."""
     if not path.is_file():
         raise CrayfishError(f"{path}: no such weights file")
     try:
         if path.suffix == ".safetensors":
             return load_file(path)
-        names = set(_names_in_file(path))
-        stand_ins: list[Any] = [
-            (_plain_dictionary if name.lower().endswith("dict") else _Skipped, name) for name in names
-        ]
-        with torch.serialization.safe_globals(stand_ins):
-            contents = torch.load(path, map_location="cpu", weights_only=True)
+        contents = _read_zipped(path) if zipfile.is_zipfile(path) else _read_unzipped(path)
     except Exception as error:  # What the readers raise depends on the bytes that they trip over.
         raise CrayfishError(f"{path}: damaged, or not a checkpoint whose tensors can be read safely") from error
     for key in ("state_dict", "model"):
@@ -59,14 +57,61 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
-def _names_in_file(path: Path) -> Iterator[str]:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            yield from _names(archive.open(next(name for name in archive.namelist() if name.endswith("/data.pkl"))))
-        return
-    with path.open("rb") as file:  # Before torch 1.6, three short headers came first.
-        for _ in range(4):
-            yield from _names(file)
+def _stand_in(name: str) -> Any:
+    return _plain_dictionary if name.lower().endswith("dict") else _Skipped
+
+
+def _read_zipped(path: Path) -> Any:
+    """torch's weights-only reader refuses a whole file for one object that it does not know.
+
+    So it is told that every name in the file means an empty stand-in. It looks up its own list, which rebuilds
+    tensors, before those.
+    """
+    with zipfile.ZipFile(path) as archive:
+        names = set(_names(archive.open(next(name for name in archive.namelist() if name.endswith("/data.pkl")))))
+    with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _read_unzipped(path: Path) -> Any:
+    """The format from before torch 1.6, in which MMDetection publishes its models. torch's safe reader refuses it.
+
+    It is five pickles (three headers, the contents and a list of keys), and then each key's length and numbers.
+    """
+    storages: dict[str, Tensor] = {}
+    with path.open("rb") as file:
+        *_, contents, keys = (_TensorsOnly(file, storages, path.stat().st_size).load() for _ in range(5))
+        if sorted(keys) != sorted(storages):
+            raise ValueError("some tensors have no numbers")
+        for key in keys:
+            length, storage = int.from_bytes(file.read(8), "little"), storages[key]
+            if length != len(storage) or file.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
+                raise ValueError("a tensor is cut short")
+    return contents
+
+
+class _TensorsOnly(pickle.Unpickler):
+    """It imports nothing. Its tensors are views of `storages`, which are yet to be filled, up to `room` bytes."""
+
+    def __init__(self, file: IO[bytes], storages: dict[str, Tensor], room: int) -> None:
+        super().__init__(file)
+        self._storages, self._room = storages, room
+
+    def find_class(self, module: str, name: str) -> Any:
+        if name == "_rebuild_tensor_v2":
+            return lambda storage, offset, shape, strides, *_: torch.as_strided(storage, shape, strides, offset)
+        if name == "_rebuild_parameter":
+            return lambda tensor, *_: tensor
+        return _STORAGE_TYPES.get(name) or _stand_in(name)
+
+    def persistent_load(self, reference: Any) -> Tensor:
+        _, dtype, key, _, length, _ = reference
+        if key not in self._storages:
+            self._room -= length * dtype.itemsize
+            if self._room < 0:
+                raise ValueError("the tensors are larger than the file")
+            self._storages[key] = torch.empty(length, dtype=dtype)
+        return self._storages[key]
 
 
 def _names(stream: IO[bytes]) -> Iterator[str]:

@@ -13,7 +13,7 @@ def test_its_features_are_those_of_timms_own_model(hub):
     backbone = DINOv2Backbone(pretrained=True).eval()
     backbone.body.load_pretrained()
     images = torch.randn(1, 3, 592, 592, generator=torch.Generator().manual_seed(0))
-    referee = timm.create_model(DINOV2_SMALL, pretrained=True).eval()
+    referee = timm.create_model(DINOV2_SMALL, pretrained=True, pretrained_cfg_overlay={"file": str(hub[0])}).eval()
     with torch.no_grad():
         resized = torch.nn.functional.interpolate(images, 518, mode="bilinear")
         wanted = referee.forward_intermediates(resized, indices=[8, 11], norm=True, intermediates_only=True)

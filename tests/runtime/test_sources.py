@@ -245,7 +245,9 @@ def test_a_phone_video_is_turned_upright(tmp_path):
         stream.set_display_rotation(-90)
         file.mux([*stream.encode(av.VideoFrame.from_ndarray(picture(0), format="rgb24")), *stream.encode(None)])
     (shot,) = open_source(str(tmp_path / "a.mp4")).read()
-    upright = cv2.VideoCapture(str(tmp_path / "a.mp4")).read()[1][..., ::-1]
+    referee = cv2.VideoCapture(str(tmp_path / "a.mp4"))
+    referee.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+    upright = referee.read()[1][..., ::-1]
     assert shot.pixels.shape == (160, 96, 3)
     assert np.abs(shot.pixels.astype(int) - upright).mean() < 2
 
