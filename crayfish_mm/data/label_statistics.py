@@ -18,7 +18,6 @@ LONGEST_TRAINED = 4096
 _MOST_RECORDS = 200
 _TOO_THIN, _WIDE_ENOUGH = 3.2, 4.5  # Mean widths, in input pixels.
 _BOX_FILL = 0.55  # How much of a bare box's width its object is taken to have.
-_USUAL_SIZE = 640
 _SMALL_ON_A_TRAY, _FITS_A_CROP = 0.15, 0.7  # Shares of `img_size`.
 _LEAST_PICTURES = 8  # that show a pair of classes, before its direction counts
 _STEADY = 0.6  # The mean sine of the direction from one class to another.
@@ -35,7 +34,7 @@ def learnt_sizes(images: PlainImages) -> dict[str, list[float]]:
 
 
 def size_for_detail(records: Sequence[Record], img_size: int) -> int:
-    """The long side that pictures need, so that their thinnest class stays visible. It is `img_size` if that will do.
+    """The long side that a tray's pictures need, so that their thinnest class stays visible. Otherwise `img_size`.
 
     Large objects must still fit in a crop of `img_size`, and no photograph is enlarged.
     """
@@ -50,8 +49,7 @@ def size_for_detail(records: Sequence[Record], img_size: int) -> int:
         return img_size
     thinnest = min(float(np.median(each)) for each in widths.values())
     largest = max(float(np.percentile(each, 90)) for each in diagonals.values()) / img_size
-    # A small `img_size` was chosen for speed, and is overruled only for trays.
-    if thinnest >= _TOO_THIN or (img_size < _USUAL_SIZE and largest > _SMALL_ON_A_TRAY):
+    if thinnest >= _TOO_THIN or largest > _SMALL_ON_A_TRAY:
         return img_size
     original = float(np.median([max(record.width, record.height) for record in records]))
     size = min(img_size * min(_WIDE_ENOUGH / thinnest, _FITS_A_CROP / largest), original, LONGEST_TRAINED)

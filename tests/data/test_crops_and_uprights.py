@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from crayfish_mm import Predictor, train
 from crayfish_mm.config import load_config
 from crayfish_mm.data import geometry
 from crayfish_mm.data.examples import AugmentedImages, PlainImages
@@ -10,6 +11,7 @@ from crayfish_mm.data.label_statistics import has_upright, learnt_sizes, size_fo
 from crayfish_mm.data.records import Instance, Record
 from crayfish_mm.training.scaling import chosen_before, chosen_for
 from crayfish_mm.training.settings import Settings
+from tests.toys import quick
 
 FAST = "configs/dhbc/dhbc_fast.py"
 MOVES = load_config(FAST)["data"]["augment"][:4]
@@ -72,8 +74,8 @@ def test_an_upright_is_read_from_the_labels_but_never_for_crayfish():
         (4032, 120, 9, 640, 2176),  # a tray: 8.4 pixels wide on average, which is to become 4.5
         (4032, 120, 9, 320, 2176),
         (1024, 120, 2, 640, 1024),  # never enlarged
-        (4032, 2000, 9, 640, 896),  # it must fit in a crop
-        (512, 150, 8, 128, 128),  # a small size was asked for, and this is no tray
+        (4032, 500, 3, 640, 3616),  # it must fit in a crop
+        (1024, 400, 3, 640, 640),  # thin, but no tray
     ],
 )
 def test_the_size_that_keeps_thin_parts_visible(original, length, width, asked, wanted):
@@ -88,3 +90,10 @@ def test_a_resumed_run_keeps_its_crops_and_a_card_its_sizes():
     assert (chosen.data.img_size, chosen.data.crop_size) == (2176, 640)
     assert chosen.difference(chosen_before(settings, chosen)) is None
     assert learnt_sizes(PlainImages(records, 2016, "letterbox")) == {"leg": [60.2] * 3}
+
+
+def test_a_run_on_crops_validates_and_predicts_on_whole_pictures(toys, tmp_path):
+    changes = {"data.img_size": 160, "data.crop_size": 64, "model.backbone.pretrained": False}
+    predictor = Predictor(train(FAST, cfg_options=quick(toys, tmp_path, epochs=1) | changes).best)
+    assert (predictor.card.img_size, predictor.card.crop_size) == (160, 64)
+    assert 50 < predictor.card.sizes["disc"][1] < 80  # The discs are 36 to 52 px wide, in pictures of 128 to 160.

@@ -1,7 +1,7 @@
 # Animals seen from above have no upright, so they are turned freely. Class names come from the data.
 data = dict(
     img_size=640,
-    crop_size="auto",  # where parts would be too thin at that size, pictures stay larger and are cropped
+    crop_size="auto",  # trays whose parts would be too thin at that size stay larger, and are cropped
     upright="auto",  # things that the labels show to have an upright are seldom turned
     batch_size="auto",  # 8 on one device; on several, the batch and the rate grow as far as the data allows
     batch_per_device=8,
