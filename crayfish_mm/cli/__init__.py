@@ -1,7 +1,6 @@
 """The `crayfish` command: arguments and printing only. Heavy imports happen inside each command."""
 
 import argparse
-import atexit
 import gc
 import io
 import json
@@ -41,9 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Before torch loads. By default its threads spin so long that one other busy program slows training tenfold.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # Importing torch makes half a million objects that never die. Full collections would walk them all, time after
-    # time, and again at exit.
+    # time. The one at exit must run, or Triton prints a page of leak warnings.
     gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A class may be named in a script that the terminal lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = getattr(args, "json", False)
