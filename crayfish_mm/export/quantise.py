@@ -48,7 +48,7 @@ def quantise(model: Any, keep_float: Sequence[str], inputs: Sequence[Pixels]) ->
         nncf.Dataset(inputs, lambda pixels: {"images": pixels[None]}),
         preset=nncf.QuantizationPreset.MIXED,  # SiLU's range is lopsided.
         subset_size=len(inputs),
-        ignored_scope=nncf.IgnoredScope(list(keep_float), types=[] if is_onnx else ["MatMul"], validate=False),
+        ignored_scope=nncf.Scope(list(keep_float), types=[] if is_onnx else ["MatMul"], validate=False),
     )
     return _restored(quantised) if is_onnx else quantised
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from crayfish_mm.common.files import cache_folder, replacing, write_json
 from crayfish_mm.common.images import ImageError, open_image, read_image
@@ -61,7 +61,7 @@ class _Shape(BaseModel):
     difficult: bool | None = None
     score: float | None = None
     layer: Any = None
-    part: Any = None
+    part: int | Any = Field(None, union_mode="left_to_right")  # Other tools may use this key for anything.
 
 
 def recognises(document: Any) -> bool:
