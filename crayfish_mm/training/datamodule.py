@@ -1,5 +1,6 @@
 """The one DataModule."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -148,6 +149,8 @@ def _loader(images: Any, batches: Any, collate: Callable[..., Batch], workers: i
         collate_fn=collate,
         num_workers=workers,
         persistent_workers=workers > 0,
+        # Python's default, a fork server, would run the user's script again in each worker.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device.type == "cuda",
         worker_init_fn=_one_thread,
         generator=torch.Generator(),  # so that starting a loader draws nothing from the model's generator

@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+import struct
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -84,7 +85,7 @@ def _read_unzipped(path: Path) -> Any:
         if sorted(keys) != sorted(storages):
             raise ValueError("some tensors have no numbers")
         for key in keys:
-            length, storage = int.from_bytes(file.read(8), "little"), storages[key]
+            (length,), storage = struct.unpack("<q", file.read(8)), storages[key]
             if length != len(storage) or file.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
                 raise ValueError("a tensor is cut short")
     return contents
