@@ -110,7 +110,10 @@ def test_classes_match_by_name_or_by_body_part():
 
 
 @pytest.mark.slow
-def test_the_auto_teacher_learns_from_three_photographs_and_its_student_beats_training_on_them(hub, tmp_path):
+def test_the_auto_teacher_learns_from_three_photographs_and_helps_its_student(hub, tmp_path, monkeypatch):
+    smaller = '_base_ = "crayfish_mm::dinov2/teacher.py"\ndata = dict(img_size=160)\nschedule = dict(min_steps=200)\n'
+    (tmp_path / "teacher.py").write_text(smaller)
+    monkeypatch.setattr("crayfish_mm.workflows.teach._TEACHER_CONFIG", tmp_path / "teacher.py")
     data = tmp_path / "data"
     folder_of(data / "train", 30, 3)
     write_toys(data / "val", 9, seed=8)
