@@ -11,20 +11,35 @@ _PUBLIC = {
     "CrayfishError": "common.errors",
     "Predictor": "inference.predictor",
     "Result": "inference.results",
+    "agree": "workflows.agree",
+    "fit": "workflows.fit",
     "evaluate": "workflows.evaluate",
     "export_model": "workflows.export",
     "label": "workflows.label",
     "train": "workflows.train",
 }
-__all__ = ["Animal", "CrayfishError", "Predictor", "Result", "evaluate", "export_model", "label", "train"]
+__all__ = [
+    "Animal",
+    "CrayfishError",
+    "Predictor",
+    "Result",
+    "agree",
+    "evaluate",
+    "export_model",
+    "fit",
+    "label",
+    "train",
+]
 
 if TYPE_CHECKING:  # For editors, which do not run `__getattr__`.
     from crayfish_mm.animals.record import Animal
     from crayfish_mm.common.errors import CrayfishError
     from crayfish_mm.inference.predictor import Predictor
     from crayfish_mm.inference.results import Result
+    from crayfish_mm.workflows.agree import agree
     from crayfish_mm.workflows.evaluate import evaluate
     from crayfish_mm.workflows.export import export_model
+    from crayfish_mm.workflows.fit import fit
     from crayfish_mm.workflows.label import label
     from crayfish_mm.workflows.train import train
 

@@ -17,12 +17,14 @@ def draw_animals(photo: Photo, found: Instances, animals: Sequence[Animal], numb
     captions = [_caption(animal, number) for animal, number in zip(animals, numbers, strict=True)]
     if any(animal.from_parts for animal in animals):
         return _draw_parts(photo, found, animals, captions)
-    if any(animal.sex for animal in animals):
+    if any(animal.sex for animal in animals) and not any(animal.midline for animal in animals):
         return _draw_sexes(photo, animals, captions)
     texts = [f"{label} {score:.2f}" for label, score in zip(found.labels, found.scores, strict=True)]
     for animal, caption in zip(animals, captions, strict=True):
-        texts[animal.parts[0]] = caption
-    return draw_instances(photo, found.labels, found.boxes, found.pieces, None, found.classes, texts)
+        for place, index in enumerate(animal.parts):
+            texts[index] = _NO_CAPTION if place else caption
+    marks = [Mark(animal.midline, _WHITE) for animal in animals if animal.midline]
+    return draw_instances(photo, found.labels, found.boxes, found.pieces, None, found.classes, texts, marks)
 
 
 def _caption(animal: Animal, number: int | None) -> str:
@@ -31,9 +33,10 @@ def _caption(animal: Animal, number: int | None) -> str:
         words.append(animal.sex + (f": {animal.reason}" if animal.reason else f" {animal.confidence:.2f}"))
     elif animal.label:
         words.append(f"{animal.label} {animal.score:.2f}")
-    if animal.from_parts or animal.unit == "mm":
+    if animal.from_parts or animal.part_areas or animal.unit == "mm":
         words += [f"{animal.length:.0f} {animal.unit}"] if animal.length else []
         words += [*animal.doubts, *(f"no {side} claw" for side, c in animal.claws.items() if c.state == "missing")]
+    words += [animal.grade] if animal.grade else []
     return ("" if number is None else f"#{number}: ") + ", ".join(words) or _NO_CAPTION
 
 

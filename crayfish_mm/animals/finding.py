@@ -6,21 +6,27 @@ A model may outline parts, find whole animals, find gonads, or do several of the
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import cv2
 import numpy as np
+import shapely
 from pycocotools import mask as coco_mask
 
 from crayfish_mm.animals.absence import NetworkInput
+from crayfish_mm.animals.anatomy import Anatomy, as_shape, fused, join_by_contact
 from crayfish_mm.animals.measuring import animals_from_parts
+from crayfish_mm.animals.midline import midline
 from crayfish_mm.animals.parts import TRUNK, Part, part_roles
-from crayfish_mm.animals.record import SEX_FIELDS, Animal
-from crayfish_mm.animals.sexing import SexRule, sex_animals
+from crayfish_mm.animals.record import Animal, as_points
+from crayfish_mm.animals.sexing import SexRule, sex_animals, with_sex_of
 from crayfish_mm.detection.boxes import as_box, at_edge, best_matching, box_areas, box_intersections, box_iou, suppress
 from crayfish_mm.detection.instances import Instances
+from crayfish_mm.detection.shapes import Piece
 
 MOST_SEXED = 3000
 """Sexing compares every box with every other, so it looks at no more than this many."""
 
 _SAME_BOX, _SAME_MASK = 0.8, 0.5  # IoU. Neighbours' boxes may overlap a lot, but their masks hardly do.
+_UNMEASURED = Animal(box=(0, 0, 0, 0), score=0.0, legs=0, doubts=("no abdomen", "no cephalothorax"))
 _TRUNK_INSIDE = 0.8  # The share of the box around its trunk that must lie in an animal's own box.
 
 
@@ -44,24 +50,26 @@ class Evidence:
     needs_claws: bool = False
 
 
-def blank_animal(classes: Sequence[str], has_masks: bool, sexes: bool) -> Animal:
-    """An animal of which nothing is known, with the fields that such a model gives."""
-    legs = 0 if has_masks and part_roles(classes) else None
-    return Animal(box=(0, 0, 0, 0), score=0.0, legs=legs, sex="undetermined" if sexes else None)
+def find_animals(shown: Instances, evidence: Evidence, anatomy: Anatomy | None) -> list[Animal]:
+    """The animals, in pixels and best score first. Their `parts` are places in `shown`.
 
-
-def find_animals(shown: Instances, evidence: Evidence) -> list[Animal]:
-    """The animals, in pixels and best score first. Their `parts` are places in `shown`."""
+    `anatomy` is None for a crayfish's parts.
+    """
     found, rule = evidence.found, evidence.sex_rule
-    roles = part_roles(shown.classes) if shown.masks is not None else {}
-    if not roles and not rule:
-        return _whole_animals(shown)
+    if anatomy and not rule:
+        return _from_contact(shown, anatomy) if anatomy.trunk else _whole_animals(shown)
     shown_at = {key: place for place, key in enumerate(_identities(shown))}
     places = [shown_at.get(key) for key in _identities(found)]
+    roles = {} if anatomy else part_roles(shown.classes)
     animals = _from_parts(shown, evidence, roles, places) if roles else []
-    if rule:
+    if rule and rule.animal in roles:
+        animals = _sexed_by_trunk(animals, found, rule)
+    elif rule:
         sexed = sex_animals(found.boxes[:MOST_SEXED], found.scores[:MOST_SEXED], found.labels[:MOST_SEXED], rule)
-        animals = _joined(animals, sexed) if roles else [_with_outline(animal, found) for animal in sexed]
+        if roles:
+            animals = with_sexes(animals, sexed, _UNMEASURED)
+        else:
+            animals = [_with_outline(animal, found.pieces[animal.parts[0]], found) for animal in sexed]
 
     def among_shown(indices: Iterable[int]) -> tuple[int, ...]:
         return tuple(place for index in indices if (place := places[index]) is not None)
@@ -105,21 +113,31 @@ def _from_parts(
     return [animal for animal in animals if halves.intersection(animal.parts)]
 
 
-def _joined(measured: Sequence[Animal], sexed: Sequence[Animal]) -> list[Animal]:
-    """Give each animal from parts the sex of the animal's box that it lies in."""
+def _sexed_by_trunk(animals: Sequence[Animal], found: Instances, rule: SexRule) -> list[Animal]:
+    """For a model with parts and gonads but no class of whole animals: each trunk's box stands for its animal."""
+    gonads = found.select(np.flatnonzero(np.isin(found.labels, [rule.female, rule.male]))[:MOST_SEXED])
+    boxes = np.concatenate([np.reshape([animal.box for animal in animals], (-1, 4)), gonads.boxes])
+    labels = [rule.animal] * len(animals) + gonads.labels
+    sexed = sex_animals(boxes, np.r_[np.ones(len(animals)), gonads.scores], labels, replace(rule, duplicate_iou=1))
+    answers = {each.parts[0]: each for each in sexed}
+    return [with_sex_of(animal, answers.get(index)) for index, animal in enumerate(animals)]
+
+
+def with_sexes(measured: Sequence[Animal], sexed: Sequence[Animal], blank: Animal) -> list[Animal]:
+    """Give each measured animal the sex of the animal's box that it lies in. A box without one fills in `blank`."""
     trunks, boxes = (np.reshape([each.box for each in group], (-1, 4)) for group in (measured, sexed))
     inside = box_intersections(trunks, boxes) >= _TRUNK_INSIDE * box_areas(trunks)[:, None]
     partners = dict(best_matching(inside * box_iou(trunks, boxes))[0])
     animals = []
     for index, animal in enumerate(measured):
         if index not in partners:
-            animals.append(replace(animal, sex="undetermined", reason="no animal found"))
+            animals.append(with_sex_of(animal, None))
         elif len({sexed[other].sex for other in np.flatnonzero(inside[index]).tolist()}) > 1:
             animals.append(replace(animal, sex="undetermined", reason="ambiguous owner"))
         else:
-            animals.append(replace(animal, **{name: getattr(sexed[partners[index]], name) for name in SEX_FIELDS}))
+            animals.append(with_sex_of(animal, sexed[partners[index]]))
     alone = (animal for index, animal in enumerate(sexed) if index not in partners.values())
-    animals += [replace(animal, legs=0, doubts=("no abdomen", "no cephalothorax")) for animal in alone]
+    animals += [with_sex_of(replace(blank, box=each.box, score=each.score, parts=each.parts), each) for each in alone]
     return sorted(animals, key=lambda animal: -animal.score)
 
 
@@ -135,14 +153,44 @@ def _whole_animals(found: Instances) -> list[Animal]:
                 continue
             taken[index] = True
         animal = Animal(box=as_box(boxes[index]), score=float(found.scores[index]), label=labels[index], parts=(index,))
-        animals.append(_with_outline(animal, found))
+        animals.append(_with_outline(animal, found.pieces[index], found))
     return animals
 
 
-def _with_outline(animal: Animal, found: Instances) -> Animal:
-    """A whole animal, measured on its one instance if that has a mask."""
-    (index,) = animal.parts
-    doubts = ("at the edge",) if at_edge(animal.box, found.width, found.height) else ()
-    if outline := Part.of(index, found.pieces[index]):
-        return replace(animal, doubts=doubts, length=outline.length, area=outline.area)
-    return replace(animal, doubts=doubts)
+def _from_contact(found: Instances, anatomy: Anatomy) -> list[Animal]:
+    labels, shapes = found.labels, [as_shape(pieces) for pieces in found.pieces]
+    animals = []
+    for own in join_by_contact(labels, shapes, anatomy):
+        trunk = [index for index in own if labels[index] in anatomy.trunk]
+        areas = {name: sum(shapes[i].area for i in own if labels[i] == name) for name in anatomy.trunk + anatomy.limbs}
+        animal = Animal(
+            box=as_box(shapely.total_bounds([shapes[index] for index in trunk])),
+            score=float(found.scores[trunk].min()),
+            parts=tuple(own),
+            doubts=tuple(f"no {name}" for name in anatomy.trunk if not areas[name]),
+            part_areas=areas,
+        )
+        if not animal.doubts:  # The length of half an animal would pass for that of a small one.
+            animal = _with_outline(animal, fused([shapes[index] for index in trunk]), found)
+        animals.append(replace(animal, area=shapely.union_all([shapes[index] for index in own]).area))
+    return sorted(animals, key=lambda animal: -animal.score)
+
+
+def _with_outline(animal: Animal, pieces: Sequence[Piece], picture: Instances) -> Animal:
+    """A whole animal, measured if it has an outline."""
+    doubts = ("at the edge",) if at_edge(animal.box, picture.width, picture.height) else ()
+    if not (part := Part.of(0, pieces)):
+        return replace(animal, doubts=doubts)
+    line = midline(part)
+    corners = (np.ascontiguousarray(ring)[:, None].view(np.float32) for ring in part.rings)
+    rings = (cv2.approxPolyDP(ring, part.length / 300, True)[:, 0].tolist() for ring in corners)
+    return replace(
+        animal,
+        doubts=doubts + (("partly hidden",) if line.broken else ()),
+        length=line.length,
+        width=line.width,
+        area=part.area,
+        body_area=line.body_area,
+        midline=as_points(line.points),
+        outline=tuple(tuple(map(tuple, ring)) for ring in rings),
+    )

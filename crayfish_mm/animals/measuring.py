@@ -8,8 +8,9 @@ import numpy as np
 
 from crayfish_mm.animals.absence import NetworkInput, place_is_bare
 from crayfish_mm.animals.grouping import WALKING_LEGS, PartGroup, fits_as_claw, group_parts
+from crayfish_mm.animals.midline import greatest_width
 from crayfish_mm.animals.parts import Part, Points, unit
-from crayfish_mm.animals.record import SIDES, Animal, Claw, Point
+from crayfish_mm.animals.record import SIDES, Animal, Claw, Point, as_points
 from crayfish_mm.detection.boxes import Box, at_edge
 from crayfish_mm.detection.shapes import Piece
 
@@ -112,7 +113,8 @@ def _measured(animal: Animal, group: PartGroup, thorax: Part, abdomen: Part) -> 
     lengths = [float(abs(end - start)) for start, end in pairwise((head, cut, middle, tail))]
     return replace(
         animal,
-        axis=tuple(map(_point, (head, cut, middle, tail))),
+        axis=as_points([head, cut, middle, tail]),
+        carapace_width=float(2 * abs(across)),
         cut=(_point(cut - across), _point(cut + across)),
         length=sum(lengths),
         cephalothorax_length=lengths[0],
@@ -151,7 +153,8 @@ def _claw(claw: Part, group: PartGroup, side: str, width: int, height: int) -> C
     if at_edge(_box(claw.points), width, height):
         return Claw("present", _point(joint))
     middle, tip = _middle_and_tip(claw.points, joint)
-    return Claw("present", _point(joint), abs(middle - joint) + abs(tip - middle), claw.area)
+    length = abs(middle - joint) + abs(tip - middle)
+    return Claw("present", _point(joint), length, claw.area, greatest_width(claw), as_points([joint, middle, tip]))
 
 
 def _box(points: Points) -> Box:

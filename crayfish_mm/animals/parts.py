@@ -26,6 +26,8 @@ _USUAL_NAMES = {
     "leg": "walking leg,walking legs,leg,legs,pereiopod,pereiopods,pereopod,pereopods,步足,足,腿,虾腿,虾脚",
 }
 _ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split(",")}
+_ANY_ANIMALS = {"head", "thorax", "tail", "头部", "头", "尾部", "尾"}  # Fish and birds have these too.
+_NOT_CRAYFISH = {"body", "trunk", "fin", "wing", "flipper", "beak", "身体", "躯干", "鱼身", "鳍", "鱼鳍"}
 _SAMPLES = np.arange(96) / 96
 _GRID = 128
 
@@ -41,10 +43,23 @@ def role_of(name: str) -> str | None:
 
 
 def part_roles(classes: Iterable[str]) -> dict[str, str]:
-    """Class name to cephalothorax, abdomen, claw or leg. Empty unless one class each stands for the first two."""
-    roles = {name: role for name in classes if (role := role_of(name))}
+    """Class name to cephalothorax, abdomen, claw or leg. Empty unless one class each stands for the first two.
+
+    It is also empty for another kind of animal, such as one with a head, a body, fins and a tail.
+    """
+    names = {name: plain_name(name) for name in classes}
+    roles = {name: role for name in names if (role := role_of(name))}
     found = list(roles.values())
-    return roles if found.count("cephalothorax") == found.count("abdomen") == 1 else {}
+    surely = "claw" in found or any(
+        role == TRUNK[0] and names[name] not in _ANY_ANIMALS for name, role in roles.items()
+    )
+    foreign = any(last_word(name) in _NOT_CRAYFISH for name in names)
+    return roles if found.count("cephalothorax") == found.count("abdomen") == 1 and (surely or not foreign) else {}
+
+
+def last_word(name: str) -> str:
+    """`fin`, for `Dorsal_fins`."""
+    return plain_name(name).rpartition(" ")[2].removesuffix("s")
 
 
 @dataclass(frozen=True)
@@ -87,7 +102,7 @@ class Part:
         stretch = complex(hull["mu20"] - hull["mu02"], 2 * hull["mu11"]) / (hull["mu20"] + hull["mu02"])
         axis = cmath.rect(1, cmath.phase(stretch) / 2)
         outlines = [outer.view(np.complex64)[:, 0] for outer in outers]
-        points = _evenly(outlines)
+        points = evenly(outlines)
         along = (points / axis).real
         ends = complex(points[along.argmin()]), complex(points[along.argmax()])
         centre = complex(hull["m10"], hull["m01"]) / hull["m00"]
@@ -136,7 +151,8 @@ def fill(rings: Iterable[Points], shape: tuple[int, int]) -> NDArray[np.uint8]:
     return grid
 
 
-def _evenly(rings: Sequence[Points]) -> Points:
+def evenly(rings: Sequence[Points]) -> Points:
+    """96 points at equal steps along the rings."""
     path = np.concatenate([part for ring in rings for part in (ring, ring[:1])])
     steps = np.abs(path[1:] - path[:-1])
     start = 0

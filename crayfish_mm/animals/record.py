@@ -1,6 +1,7 @@
 """The one record of an animal, for every kind of model and for photographs and streams alike."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +13,10 @@ type Sex = Literal["female", "male", "undetermined"]
 
 SIDES = ("left", "right")
 SEX_FIELDS = ("sex", "confidence", "reason", "female", "male", "gonad")
-_PART_MEASURES = ("cephalothorax_length", "abdomen_length", "cephalothorax_area", "abdomen_area")
+TEXT_FIELDS = ("sex", "left_claw", "right_claw", "label", "reason", "unit", "grade")
+_PART_MEASURES = ("cephalothorax_length", "abdomen_length", "cephalothorax_area", "abdomen_area", "carapace_width")
+LINES = ("midline", "outline")
+"""Fields with too many points for a table or a stream's log."""
 _COORDINATES = {
     "left_claw_joint": ("left_claw_x", "left_claw_y"),
     "right_claw_joint": ("right_claw_x", "right_claw_y"),
@@ -30,12 +34,16 @@ class Claw:
     Attributes:
         joint: Where it leaves the body. None, like `length` and `area`, when that end is hidden.
         length: From the joint, through the middle, to the tip. None, like `area`, when the picture's edge cuts it.
+        width: Of the palm, at its widest.
+        axis: The three points that `length` runs through.
     """
 
     state: str = "unknown"
     joint: Point | None = None
     length: float | None = None
     area: float | None = None
+    width: float | None = None
+    axis: tuple[Point, ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +56,10 @@ class Animal:
         parts: Its instances' places in the result. `doubtful_parts` fit a neighbour as well, and are given to neither.
         doubts: Why not to rely on its measures. docs/prediction.md lists them.
         unit: "px" or "mm", for every length. Areas are in its square.
-        length: Along `axis`. For a whole animal's outline, it is a straight line along the longest direction.
+        length: Along a crayfish's `axis`, or along the curved `midline` of any other animal.
+        width: The greatest, without legs and antennae. `body_area` is `area` without them.
+        part_areas: By class, for an animal whose parts were joined by contact.
+        estimates: Fitted values by name, each with the ends of its 95% interval as NAME_low and NAME_high.
         axis: The tip of the head, the middle of the cut line, the middle of the abdomen and the tip of the tail.
         cut: The ends of the line between the cephalothorax and the abdomen.
         left_claw: Left as seen from above.
@@ -71,6 +82,11 @@ class Animal:
     unit: str = "px"
     length: float | None = None
     area: float | None = None
+    width: float | None = None
+    body_area: float | None = None
+    midline: tuple[Point, ...] | None = None
+    outline: tuple[tuple[Point, ...], ...] | None = None
+    part_areas: Mapping[str, float | None] = field(default_factory=dict, hash=False)
 
     axis: tuple[Point, ...] | None = None
     cut: tuple[Point, Point] | None = None
@@ -78,6 +94,7 @@ class Animal:
     abdomen_length: float | None = None
     cephalothorax_area: float | None = None
     abdomen_area: float | None = None
+    carapace_width: float | None = None
     left_claw: Claw = Claw()
     right_claw: Claw = Claw()
     legs: int | None = None
@@ -88,6 +105,9 @@ class Animal:
     female: float = 0.0
     male: float = 0.0
     gonad: Box | None = None
+
+    estimates: Mapping[str, float | None] = field(default_factory=dict, hash=False)
+    grade: str | None = None
 
     @property
     def from_parts(self) -> bool:
@@ -108,17 +128,32 @@ class Animal:
         if self.sex:
             record |= {name: _rounded(getattr(self, name), 4) for name in SEX_FIELDS} | {"gonad": _rounded(self.gonad)}
         record |= {"score": round(self.score, 4), "doubts": list(self.doubts), "unit": self.unit}
+        record |= {"grade": self.grade} if self.grade else {}
+        record |= {name: value and float(f"{value:.5g}") for name, value in self.estimates.items()}
         record["length"] = _rounded(self.length)
         if self.from_parts:
             record |= {name: _rounded(getattr(self, name)) for name in (*_PART_MEASURES, "legs", "missing_claws")}
             for side, claw in self.claws.items():
                 record[f"{side}_claw"] = claw.state
-                record |= {f"{side}_claw_{name}": _rounded(getattr(claw, name)) for name in ("length", "area", "joint")}
+                for name in ("length", "width", "area", "joint"):
+                    record[f"{side}_claw_{name}"] = _rounded(getattr(claw, name))
             record |= {"cut": _rounded(self.cut), "axis": _rounded(self.axis)}
         else:
-            record |= {"area": _rounded(self.area), "label": self.label}
+            record |= {name: _rounded(getattr(self, name)) for name in ("width", "area", "body_area", "label")}
+            record |= {f"area_of_{name}": _rounded(area) for name, area in self.part_areas.items()}
+            record |= {name: _rounded(getattr(self, name), 1) for name in LINES}
         record |= {"box": _rounded(self.box), "parts": list(self.parts)}
         return record | ({"doubtful_parts": list(self.doubtful_parts)} if self.from_parts else {})
+
+
+def size_power(name: str) -> int:
+    """1 for the name of a length or width, 2 for that of an area, and 0 for any other field."""
+    return 2 if name.startswith("area_of_") else {"length": 1, "width": 1, "area": 2}.get(name.rpartition("_")[2], 0)
+
+
+def as_points(points: Any) -> tuple[Point, ...]:
+    """From complex numbers."""
+    return tuple((float(point.real), float(point.imag)) for point in np.asarray(points).tolist())
 
 
 def table_cells(record: dict[str, Any]) -> dict[str, Any]:
@@ -128,7 +163,7 @@ def table_cells(record: dict[str, Any]) -> dict[str, Any]:
         if names := _COORDINATES.get(key):
             flat = np.ravel(value).tolist() if value else [None] * len(names)
             cells |= dict(zip(names, flat, strict=True))
-        else:
+        elif key not in LINES:
             cells[key] = "; ".join(map(str, value)) if isinstance(value, list) else value
     return cells
 

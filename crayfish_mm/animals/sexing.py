@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from crayfish_mm.animals.parts import plain_name
-from crayfish_mm.animals.record import Animal
+from crayfish_mm.animals.parts import part_roles, plain_name
+from crayfish_mm.animals.record import SEX_FIELDS, Animal
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.detection.boxes import Floats, as_box, best_matching, box_areas, box_intersections, box_iou
 from crayfish_mm.detection.card import ModelCard
@@ -101,9 +101,13 @@ class SexRule:
 
     @classmethod
     def for_classes(cls, classes: Iterable[str]) -> "SexRule | None":
-        """The default rule, if exactly one class has a usual name for each of animal, female and male."""
+        """The default rule, if exactly one class has a usual name for each of animal, female and male.
+
+        In a model of parts with no class of whole animals, the cephalothorax stands for the animal.
+        """
         plain = {name: plain_name(name) for name in classes}
         animal, female, male = ([name for name in plain if plain[name] in usual] for usual in _USUAL_NAMES)
+        animal = animal or [name for name, role in part_roles(plain).items() if role == "cephalothorax"]
         return cls(animal[0], female[0], male[0]) if len(animal) == len(female) == len(male) == 1 else None
 
 
@@ -149,6 +153,18 @@ def sex_animals(boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str], rule
             female, male = evidence[own].max(axis=0).tolist()
             animals.append(_judged(replace(animal, female=female, male=male, gonad=as_box(sites[own[0]])), rule))
     return animals
+
+
+def with_sex_of(animal: Animal, sexed: Animal | None) -> Animal:
+    if sexed is None:
+        return replace(animal, sex="undetermined", reason="no animal found")
+    return replace(animal, **{name: getattr(sexed, name) for name in SEX_FIELDS})
+
+
+def sex_named(text: str) -> str | None:
+    """`female` or `male`, for the usual ways to write them in a sheet."""
+    name = plain_name(text)
+    return "female" if name in {*_USUAL_NAMES[1], "f"} else "male" if name in {*_USUAL_NAMES[2], "m"} else None
 
 
 def combine_views(animals: Sequence[Animal], rule: SexRule) -> Animal:

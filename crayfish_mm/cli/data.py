@@ -53,7 +53,10 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     sample.add_argument("--sex", action="store_true", help="from below, with gonads")
     sample.add_argument("--varied", action="store_true", help="any build, colour and view, among clutter")
     sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")
-    sample.add_argument("--animals", type=_count, metavar="N", help="in the video (default: 20)")
+    sample.add_argument(
+        "--pairs", action="store_true", help="each animal from above and below, with a marker and a sheet"
+    )
+    sample.add_argument("--animals", type=_count, metavar="N", help="in the video or the pairs (default: 20)")
     sample.set_defaults(run=_sample)
 
 
@@ -185,8 +188,16 @@ def _split(args: argparse.Namespace) -> dict[str, Any]:
 def _sample(args: argparse.Namespace) -> None:
     from crayfish_mm.data.sample import write_sample
 
-    if (args.images if args.video else args.animals) is not None:
-        raise CrayfishError("--animals goes with --video, and --images without it")
+    if (args.images if args.video or args.pairs else args.animals) is not None:
+        raise CrayfishError("--animals goes with --video or --pairs, and --images without them")
+    if args.pairs:
+        from crayfish_mm.data.sample.pairs import write_pairs
+
+        if args.video or args.varied or args.sex:
+            raise CrayfishError("--pairs does not go with --video, --varied or --sex")
+        write_pairs(args.out, 20 if args.animals is None else args.animals, args.seed)
+        print(f"Wrote the pairs and sheet.csv to {args.out}")
+        return
     if args.video and args.varied:
         raise CrayfishError("--varied is for pictures, not for --video")
     if args.video:

@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.cli.options import add_device, add_json, add_threads
+from crayfish_mm.cli.options import (
+    MEASURING,
+    add_device,
+    add_json,
+    add_measuring,
+    add_threads,
+    add_views,
+    add_zoom,
+    given,
+)
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.inference.writers import DEFAULT_FORMATS, FORMATS
 
@@ -29,21 +38,13 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
     parser.add_argument("--max-det", type=int, metavar="N", help="the most instances per image (default: all)")
     parser.add_argument("--format", nargs="+", action="extend", choices=FORMATS, help="default: jsonl csv overlay")
-    parser.add_argument(
-        "--views", metavar="REGEX", help="sex each animal from all its images, named by this pattern, such as '(.+)_.'"
-    )
-    add_scale(parser)
+    add_views(parser)
+    add_measuring(parser)
+    add_zoom(parser)
     add_device(parser)
     add_threads(parser)
     add_json(parser)
     parser.set_defaults(run=run)
-
-
-def add_scale(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--mm-per-pixel", type=float, metavar="X", help="give lengths and areas in millimetres")
-    parser.add_argument(
-        "--zoom", type=float, metavar="X", help="times the model's input size (default: found by itself)"
-    )
 
 
 def run(args: argparse.Namespace) -> dict[str, Any]:
@@ -51,13 +52,23 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.workflows.predict import predict_sources
 
     predictor = Predictor(
-        args.model, args.conf, args.max_det, args.device, args.precision, args.threads, args.mm_per_pixel, args.zoom
+        args.model, **given(args, "conf", "max_det", "device", "precision", "threads", "zoom", *MEASURING)
     )
     formats = args.format or DEFAULT_FORMATS
     out = args.out or Path("predictions")
     summary = predict_sources(predictor, args.sources, out, formats, args.views, keep_earlier=not args.out)
     counts = ", ".join(f"{name} {count:,}" for name, count in summary["instances"].items())
     print(f"Images: {summary['images']:,}. At score {predictor.conf:g} or more: {counts}\nWritten to {out}")
+    print_animals(summary)
+    print_label_counts(summary)
+    for reason in dict.fromkeys(summary["truncated"].values()):
+        cut = [image for image, why in summary["truncated"].items() if why == reason]
+        print(f"warning: {len(cut):,} of the images, such as {cut[0]}, are truncated: {reason}", file=sys.stderr)
+    require_readable(summary)
+    return summary
+
+
+def print_animals(summary: dict[str, Any]) -> None:
     if "earlier" in summary:
         print(f"The results that were there are now in {summary['earlier']}")
     if animals := summary.get("animals"):
@@ -67,12 +78,11 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
         if ratio["interval"]:
             low, high = ratio["interval"]
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
-    print_label_counts(summary)
-    for reason in dict.fromkeys(summary["truncated"].values()):
-        cut = [image for image, why in summary["truncated"].items() if why == reason]
-        print(f"warning: {len(cut):,} of the images, such as {cut[0]}, are truncated: {reason}", file=sys.stderr)
-    require_readable(summary)
-    return summary
+    if grades := summary.get("grades"):
+        print("Grades: " + ", ".join(f"{grade} {count:,}" for grade, count in grades.items()))
+    for reason in dict.fromkeys((unscaled := summary.get("without_scale", {})).values()):
+        images = [image for image, why in unscaled.items() if why == reason]
+        print(f"warning: {len(images):,} of the images, such as {images[0]}, have no sizes: {reason}", file=sys.stderr)
 
 
 def print_label_counts(summary: dict[str, Any]) -> None:

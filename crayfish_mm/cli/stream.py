@@ -8,8 +8,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crayfish_mm.cli.options import add_device, add_threads, given
-from crayfish_mm.cli.predict import add_scale
+from crayfish_mm.cli.options import MEASURING, add_device, add_measuring, add_threads, add_zoom, given
 from crayfish_mm.common.errors import CrayfishError
 
 if TYPE_CHECKING:
@@ -26,7 +25,8 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--video", type=Path, metavar="FILE", help="also write an annotated .mp4, .mkv or .mov")
     parser.add_argument("--every-frame", action="store_true", help="add a line for each frame, with what is in view")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
-    add_scale(parser)
+    add_measuring(parser)
+    add_zoom(parser)
     parser.add_argument(
         "--timeout", type=float, default=5.0, metavar="S", help="a camera's silence that is an error (default: 5 s)"
     )
@@ -39,7 +39,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crayfish_mm.animals.scale import checked_scale
+    from crayfish_mm.animals.scale import checked_size
     from crayfish_mm.inference.predictor import Predictor
     from crayfish_mm.inference.stream import Event, Stream, check_log, event_log
     from crayfish_mm.runtime.sources import may_hold_secret, open_source
@@ -47,7 +47,9 @@ def run(args: argparse.Namespace) -> None:
 
     if args.rest or any(may_hold_secret(str(path)) for path in (args.model, args.out, args.video) if path):
         raise CrayfishError("give MODEL and then one SOURCE, which alone may be an address")
-    checked_scale(args.mm_per_pixel)
+    checked_size(args.mm_per_pixel)
+    if args.ruler or args.scale_sheet:
+        raise CrayfishError("a stream's scale comes from --marker-mm, best with --marker-photo, or from --mm-per-pixel")
     check_log(args.out, args.append)
     if args.video:
         check_new_video(args.video)
@@ -55,7 +57,9 @@ def run(args: argparse.Namespace) -> None:
             raise CrayfishError("--out and --video must be different files")
     source = open_source(args.source, args.timeout, args.retries)
     with redirect_stdout(sys.stderr):  # Some libraries print as they load.
-        predictor = Predictor(args.model, args.conf, **given(args, "device", "precision", "threads", "zoom"))
+        predictor = Predictor(
+            args.model, args.conf, **given(args, "device", "precision", "threads", "zoom", *MEASURING)
+        )
 
     with _stopping(source) as signals, ExitStack() as files:
         write = files.enter_context(event_log(args.out))
@@ -66,7 +70,7 @@ def run(args: argparse.Namespace) -> None:
             if event["event"] in ("error", "warning", "reconnected"):
                 print(f"{source.name}: {event.get('message', 'reconnected')}", file=sys.stderr)
 
-        end = Stream(predictor, source, emit, args.mm_per_pixel, video, args.every_frame).run()
+        end = Stream(predictor, source, emit, video=video, every_frame=args.every_frame).run()
     totals = ", ".join(f"{name} {end[name]:,}" for name in ("animals", "fragments", "frames", "dropped", "errors"))
     print(f"{end['reason'].capitalize()}: {totals}", file=sys.stderr)
     if end["truncated"]:

@@ -1,13 +1,14 @@
 """A predicted mask, held as the few cells under its box and turned into RLE or outlines on demand."""
 
 import math
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from crayfish_mm.detection.resize import ResizePlan
-from crayfish_mm.detection.shapes import Piece, Rle, runs_to_rle, trace
+from crayfish_mm.detection.shapes import Piece, Rle, pieces_to_rle, runs_to_rle, trace
 
 MASK_STRIDE = 4
 """Input pixels per prototype cell."""
@@ -86,6 +87,19 @@ class CellMask:
             if has_area[0]:
                 pieces.append([ring for ring, keep in zip(rings, has_area, strict=True) if keep])
         return list(pieces)
+
+
+class OutlineMask(CellMask):
+    """A mask that someone drew, so that labels can be measured as predictions are."""
+
+    def __init__(self, pieces: Sequence[Piece], width: int, height: int) -> None:
+        self._pieces, self._shape = list(pieces), (height, width)
+
+    def rle(self) -> Rle:
+        return pieces_to_rle(self._pieces, *self._shape)
+
+    def pieces(self) -> list[Piece]:
+        return self._pieces
 
 
 class BoxMask(CellMask):

@@ -12,10 +12,10 @@ from pycocotools import mask as coco_mask
 from pydantic import BaseModel, Field
 
 from crayfish_mm.common.errors import CrayfishError, suggest
-from crayfish_mm.data.formats import class_key
+from crayfish_mm.common.names import name_key
+from crayfish_mm.common.text import Coordinate, describe, read_json
 from crayfish_mm.data.formats.coco_schema import EMPTY_IS_NONE, CocoFile, CocoImage, CocoRle, polygon_pieces
 from crayfish_mm.data.formats.folder import as_posix
-from crayfish_mm.data.formats.text import Coordinate, describe, read_json
 from crayfish_mm.data.geometry import rle_window
 from crayfish_mm.data.records import Dataset, Record
 from crayfish_mm.detection.shapes import Rle, pieces_to_rle, runs_to_rle
@@ -49,8 +49,8 @@ class CocoPredictions:
 
     def __init__(self, path: Path, dataset: Dataset, aliases: Mapping[str, str | None], split: str | None) -> None:
         self._path, self._dataset = path, dataset
-        self._names = {class_key(name): name for name in dataset.classes}
-        self._aliases = {class_key(alias): target for alias, target in aliases.items()}
+        self._names = {name_key(name): name for name in dataset.classes}
+        self._aliases = {name_key(alias): target for alias, target in aliases.items()}
         if not (checked := [record for record in dataset.records if not record.model_made]):
             raise CrayfishError(f"{dataset.root} has only a model's pre-labels, which are never scored until checked")
         by_split = replace(dataset, records=checked).by_split()
@@ -177,13 +177,13 @@ class CocoPredictions:
                 listed = ", ".join(f"{key} = {name}" for key, name in list(ids.items())[:12])
                 raise ValueError(f"the labels have no category_id {number}; they have {listed}. {_SAME_LABELS}")
             name = number
-        target = self._aliases.get(class_key(name), name)
-        if target is not None and class_key(target) not in self._names:
+        target = self._aliases.get(name_key(name), name)
+        if target is not None and name_key(target) not in self._names:
             raise ValueError(
                 f"the labels have no class {target!r}. {suggest(target, self._dataset.classes)} "
                 "Rename it, or map it in data.read.aliases"
             )
-        return target and self._names[class_key(target)]
+        return target and self._names[name_key(target)]
 
     def _add(self, entry: _Prediction, record: Record) -> None:
         if (name := self._class_of(entry, record)) is None:

@@ -38,6 +38,7 @@ from crayfish_mm.training.provenance import own_images
 from crayfish_mm.workflows.evaluate import spread
 from crayfish_mm.workflows.predict import list_images
 
+_COLOURS = "jet"
 _SHEET = "heatmaps.jpg"
 _SHEET_ROWS = 8
 
@@ -160,10 +161,10 @@ def write_heatmaps(
                 if not heat.any():
                     warnings.append(f"{name} finds nothing in {found[image]}, so it has no heat there")
                 row.append(Panel(name, _tinted(photo, heat), marks))
-            plot_panels(results.folder / file, [row])
+            plot_panels(results.folder / file, [row], _COLOURS)
             if len(sheet) < _SHEET_ROWS:
                 sheet.append([replace(panel, title="") for panel in row] if sheet else row)
-        plot_panels(results.folder / _SHEET, sheet)
+        plot_panels(results.folder / _SHEET, sheet, _COLOURS)
     written = [str(out / file) for file in chosen.values()]
     return {"sheet": str(out / _SHEET), "files": written, "of": len(found), "warnings": warnings}
 
@@ -210,5 +211,5 @@ def _pictures(source: Path, out: Path, card: ModelCard) -> tuple[dict[Path, Path
 
 
 def _tinted(photo: Photo, heat: NDArray[np.float32]) -> Photo:
-    colours = matplotlib.colormaps["jet"](cv2.resize(heat, photo.pixels.shape[1::-1]), bytes=True)[..., :3]
+    colours = matplotlib.colormaps[_COLOURS](cv2.resize(heat, photo.pixels.shape[1::-1]), bytes=True)[..., :3]
     return replace(photo, pixels=photo.pixels // 2 + colours // 2)

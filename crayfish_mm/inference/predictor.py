@@ -11,7 +11,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from crayfish_mm.animals.scale import checked_scale
+from crayfish_mm.animals.markers import DETAIL
+from crayfish_mm.animals.measurer import Measurer
+from crayfish_mm.animals.scale import Scale
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import ImageSource, Photo, Pixels, from_pil, open_image
 from crayfish_mm.common.notices import progress_bar
@@ -35,11 +38,16 @@ if TYPE_CHECKING:
 
 ImageLike = str | os.PathLike[str] | Image.Image | Pixels | Photo
 
-_Loaded = tuple[Photo, Path | Photo]
-"""A decoded image, and what its result keeps of it for `Result.plot`."""
-
 _MOST_AT_ONCE = 16
 _MOST_THREADS = 1024
+
+
+class Loaded(NamedTuple):
+    """A decoded image, what its result keeps of it for `Result.plot`, and its scale."""
+
+    photo: Photo
+    source: Path | Photo
+    scale: Scale | None
 
 
 class NetworkPass(NamedTuple):
@@ -64,6 +72,9 @@ class Predictor:
         threads: How many CPU threads to use; by default, all. OpenCV and torch keep the number for the whole process.
         zoom: How many times `img_size` the pictures are enlarged to. By default it is found for each picture, so that
             its animals have the size that the model learnt.
+        sex_model: A second model, which finds gonads. Its answers join this one's measurements.
+        measuring: `marker_mm`, `marker_photo`, `ruler`, `scale_sheet`, `scale_column`, `anatomy`, `estimate` and
+            `grades`, as the options of `crayfish predict` with those names.
     """
 
     def __init__(
@@ -76,6 +87,8 @@ class Predictor:
         threads: int | None = None,
         mm_per_pixel: float | None = None,
         zoom: float | None = None,
+        sex_model: "str | os.PathLike[str] | None" = None,
+        **measuring: Any,
     ) -> None:
         _check_conf(conf)
         if zoom is not None and not 0.1 <= zoom <= 64:
@@ -91,11 +104,19 @@ class Predictor:
         self.network = _open(Path(path) if isinstance(path, str | os.PathLike) else path, device, precision, threads)
         self.card, self.max_det, self.zoom = self.network.card, max_det, zoom
         self.conf = self.card.threshold if conf is None else conf
-        self.mm_per_pixel = self.checked_scale(mm_per_pixel)
+        self.sex_rule = SexRule.for_card(self.card)
+        self._sexer = Predictor(sex_model, None, None, device, precision, threads) if sex_model else None
+        if self._sexer:
+            if not (self._sexer.sex_rule and self.card.has_masks):
+                raise CrayfishError("--sex-model must find animals and gonads, and MODEL must outline the animals")
+            self.sex_rule = self._sexer.sex_rule
+        self.measurer = Measurer(
+            self.card.classes, self.card.has_masks, bool(self.sex_rule), mm_per_pixel=mm_per_pixel, **measuring
+        )
 
     def __call__(
         self,
-        image: ImageLike,
+        image: ImageLike | Loaded,
         conf: float | None = None,
         mm_per_pixel: float | None = None,
         camera: SteadyZoom | None = None,
@@ -104,11 +125,11 @@ class Predictor:
 
         Give the frames of one camera the same `camera`, and their zoom is found once.
         """
-        return self._predict([self._load(image)], conf, mm_per_pixel, camera)[0]
+        return self._predict([self.load(image)], conf, mm_per_pixel, camera)[0]
 
     def batch(self, images: Sequence[ImageLike], conf: float | None = None) -> list[Result]:
         """A result for each image. Those of one shape go through the network together, which is quicker on a GPU."""
-        return self._predict([self._load(image) for image in images], conf, None)
+        return self._predict([self.load(image) for image in images], conf, None)
 
     def predict(
         self, source: ImageLike | Iterable[ImageLike], conf: float | None = None, mm_per_pixel: float | None = None
@@ -120,10 +141,10 @@ class Predictor:
         _check_conf(conf)
         items, count = expand_source(source)
 
-        def load(item: Any) -> tuple[_Loaded, dict[str, Any]]:
+        def load(item: Any) -> tuple[Loaded, dict[str, Any]]:
             if isinstance(item, VideoFrame):
-                return self._load(item.pixels), {"frame": item.number, "time": item.time}
-            return self._load(item), {}
+                return self.load(item.pixels), {"frame": item.number, "time": item.time}
+            return self.load(item), {}
 
         def results() -> Iterator[Result]:
             camera = None
@@ -136,18 +157,23 @@ class Predictor:
 
     def _predict(
         self,
-        images: Sequence[_Loaded],
+        images: Sequence[Loaded],
         conf: float | None,
         mm_per_pixel: float | None,
         camera: SteadyZoom | None = None,
     ) -> list[Result]:
         _check_conf(conf)
-        scale = self.checked_scale(mm_per_pixel) or self.mm_per_pixel
-        passes = self.passes([photo for photo, _ in images], camera)
-        return [
-            replace(self.result(*each[:3], conf), mm_per_pixel=scale, source=source, zoom=each.zoom)
-            for each, (_, source) in zip(passes, images, strict=True)
-        ]
+        scale = self.measurer.uniform(mm_per_pixel)
+        results = []
+        for each, image in zip(self.passes([image.photo for image in images], camera), images, strict=True):
+            result = replace(
+                self.result(*each[:3], conf), scale=scale or image.scale, source=image.source, zoom=each.zoom
+            )
+            if self._sexer:
+                photo = image.photo.at_least(self._sexer.plan(result.width, result.height).long_side_needed)
+                result = replace(result, sexed=self._sexer(photo, camera=camera and camera.second).animals)
+            results.append(result)
+        return results
 
     def passes(self, photos: Sequence[Photo], camera: SteadyZoom | None = None) -> list[NetworkPass]:
         """Run the network on each photograph, at the zoom that suits it."""
@@ -193,13 +219,8 @@ class Predictor:
         self, outputs: Outputs, plan: ResizePlan, pixels: Pixels | None = None, conf: float | None = None
     ) -> Result:
         """What the `confirmed` outputs come to. `pixels` are the network's input."""
-        return interpret(outputs, plan, pixels, self.card, self.conf if conf is None else conf, self.max_det)
-
-    def checked_scale(self, mm_per_pixel: float | None) -> float | None:
-        """Refuse a scale that is no size, or that this model could not use."""
-        if checked_scale(mm_per_pixel) and not self.card.has_masks:
-            raise CrayfishError("millimetres per pixel need a model that outlines animals; this one finds boxes only")
-        return mm_per_pixel
+        found = interpret(outputs, plan, pixels, self.card, self.conf if conf is None else conf, self.max_det)
+        return replace(found, measurer=self.measurer)
 
     def read(self, source: ImageSource) -> Photo:
         """Decode a file no larger than the network needs."""
@@ -210,15 +231,24 @@ class Predictor:
         """How a picture is resized for the first look at it."""
         return zoomed_plan(width, height, self.card, self.zoom or 1)
 
-    def _load(self, image: object) -> _Loaded:
+    def load(self, image: object, for_overlay: bool = False) -> Loaded:
+        """Decode an image and find its scale, which other threads can do while the network runs.
+
+        With `for_overlay`, the result keeps the pixels that the markers were found in, so they are not decoded twice.
+        """
+        if isinstance(image, Loaded):
+            return image
         if isinstance(image, str | os.PathLike):
-            return self.read(Path(image)), Path(image)
+            photo = self.read(Path(image))
+            detailed = photo.at_least(DETAIL) if self.measurer.reads_pixels else photo
+            kept = detailed if for_overlay and self.measurer.reads_pixels else Path(image)
+            return Loaded(photo, kept, self.measurer.scale_of(detailed))
         if isinstance(image, Image.Image):
             image = from_pil(image)
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
             image = Photo(image, image.shape[1], image.shape[0])
         if isinstance(image, Photo):
-            return image, image
+            return Loaded(image, image, self.measurer.scale_of(image))
         found = (
             f"a {image.dtype} array of shape {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
         )

@@ -2,7 +2,8 @@
 
 import io
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from crayfish_mm.animals.draw import draw_animals
-from crayfish_mm.animals.finding import Evidence, find_animals
+from crayfish_mm.animals.finding import Evidence, find_animals, with_sexes
+from crayfish_mm.animals.measurer import Measurer
 from crayfish_mm.animals.record import Animal
-from crayfish_mm.animals.scale import in_millimetres
+from crayfish_mm.animals.scale import Scale
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import ImageSource, Photo, Pixels, read_image
 from crayfish_mm.detection.instances import ROW_COLUMNS, Instances
@@ -29,14 +31,17 @@ class Result(Instances):
     """An image's instances, and the animals that they come to. A notebook shows it as its `plot`.
 
     Attributes:
-        mm_per_pixel: The picture's scale. With it, the animals' lengths are in millimetres.
+        scale: The picture's own. With it, the animals' lengths are in millimetres.
+        sexed: The animals that a separate sexing model found.
         source: The image's file, which `plot` reads again, or else the picture itself.
         frame: The frame's number in its video, from 0, and `time` is its time in seconds. None for a photograph.
         zoom: How many times the model's `img_size` the picture was resized to.
     """
 
     evidence: Evidence | None = None
-    mm_per_pixel: float | None = None
+    measurer: Measurer | None = None
+    scale: Scale | None = None
+    sexed: Sequence[Animal] | None = None
     source: ImageSource | Photo | None = field(default=None, compare=False)
     frame: int | None = None
     time: float | None = None
@@ -45,13 +50,18 @@ class Result(Instances):
     @property
     def image(self) -> str | None:
         """The path of the image's file, if it came from one."""
-        return str(self.source) if isinstance(self.source, Path) else None
+        source = self.source.source if isinstance(self.source, Photo) else self.source
+        return str(source) if isinstance(source, Path) else None
 
     @cached_property
     def animals(self) -> list[Animal]:
         """A record for each animal, best score first, with whatever this model can tell of it."""
-        animals = find_animals(self, self.evidence or Evidence(self))
-        return [in_millimetres(animal, self.mm_per_pixel) for animal in animals] if self.mm_per_pixel else animals
+        measurer = self.measurer or Measurer(self.classes, self.masks is not None)
+        animals = find_animals(self, self.evidence or Evidence(self), measurer.anatomy)
+        if self.sexed is not None:
+            unmeasured = replace(measurer.blank, unit="px", doubts=("not outlined",))
+            animals = with_sexes(animals, [replace(each, parts=()) for each in self.sexed], unmeasured)
+        return [measurer.finished(animal, self.scale) for animal in animals]
 
     def plot(self) -> Pixels:
         """The overlay, as a (height, width, 3) uint8 RGB array.
@@ -79,7 +89,7 @@ class Result(Instances):
             {"label": label, "score": score, "box": box, "mask": rle}
             for (label, score, *box, _), rle in zip(self.rows(), self.rles, strict=True)
         ]
-        sexes = self.evidence and self.evidence.sex_rule
+        sexes = self.sexed is not None or (self.evidence and self.evidence.sex_rule)
         animals = {"animals": [animal.to_dict() for animal in self.animals]} if sexes else {}
         truncated = {"truncated": True} if self.truncated else {}
         return {"width": self.width, "height": self.height, "instances": instances, **animals, **truncated}

@@ -5,13 +5,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from crayfish_mm.animals.draw import draw_animals
-from crayfish_mm.animals.sexing import SexRule, ratio_of
+from crayfish_mm.animals.sexing import ratio_of
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import explaining_full_disk
 from crayfish_mm.common.images import Photo
@@ -48,8 +48,9 @@ class Stream:
         every_frame: bool = False,
     ) -> None:
         self._predictor, self._source, self._emit, self._video = predictor, source, emit, video
-        self._scale, self._every_frame = predictor.checked_scale(mm_per_pixel), every_frame
-        self._rule, self._tracker = SexRule.for_card(predictor.card), Tracker()
+        predictor.measurer.uniform(mm_per_pixel)  # Refuses a bad scale before the first frame.
+        self._scale, self._every_frame = mm_per_pixel, every_frame
+        self._rule, self._tracker = predictor.sex_rule, Tracker()
         self._counts = Counter(frames=0, animals=0, fragments=0, strays=0, errors=0, truncated=0)
         self._sexes: Counter[str] = Counter()
         self._frame: int | None = None
@@ -116,7 +117,7 @@ class Stream:
                 continue
             best = views.best(self._rule)
             kind = "animal" if views.whole >= min(_FEWEST_VIEWS, views.count) else "fragment"
-            record = best.to_dict()
+            record = replace(best, animal=self._predictor.measurer.graded(best.animal)).to_dict()
             self._counts[f"{kind}s"] += 1
             if self._rule:
                 self._sexes[record["sex"]] += 1

@@ -8,6 +8,7 @@ ladder of zooms is tried on the busiest parts of the picture.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -175,6 +176,11 @@ class SteadyZoom:
 
     def __init__(self) -> None:
         self.zoom, self._confirmations, self._waited = 1.0, 0, math.inf
+
+    @cached_property
+    def second(self) -> "SteadyZoom":
+        """The zoom of a second model on the same camera."""
+        return SteadyZoom()
 
     def should_search(self, look: Look) -> bool:
         """Call once for each frame, with the look at the present zoom."""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from crayfish_mm.data.check.page import overlay, write_html
+from crayfish_mm.data.check.page import overlay
 from crayfish_mm.data.records import Record
 from crayfish_mm.data.thumbnails import in_threads
+from crayfish_mm.detection.pages import write_html
 
 TITLE = "what to check"
 
@@ -20,4 +21,12 @@ def write_review_page(
     overlays = in_threads(lambda record: overlay(record, classes), shown)
     values = {"root": str(root), "title": root.name, "reasons": reasons, "others": records[_PICTURES:]}
     words = [root.name, *classes, *(record.name for record in records)]
-    write_html(path, "review.html", TITLE, words, classes, pictures=list(zip(shown, overlays, strict=True)), **values)
+    write_html(
+        path,
+        "data/check/review.html",
+        TITLE,
+        words,
+        classes,
+        pictures=list(zip(shown, overlays, strict=True)),
+        **values,
+    )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Any
 
-from crayfish_mm.animals.record import SEX_FIELDS, Animal
+from crayfish_mm.animals.record import LINES, SEX_FIELDS, Animal
 from crayfish_mm.animals.sexing import SexRule, combine_views
 
 _KEPT = 9
@@ -35,6 +35,8 @@ class Sighting:
         doubts = self.animal.doubts
         if self.animal.from_parts and not self.animal.cut:
             return ViewQuality.HEAD if doubts == ("no abdomen",) else ViewQuality.FRAGMENT
+        if self.animal.part_areas and not self.animal.midline:
+            return ViewQuality.FRAGMENT
         if "at the edge" in doubts:
             return ViewQuality.AT_EDGE
         return ViewQuality.DOUBTFUL if doubts else ViewQuality.CLEAR
@@ -51,8 +53,8 @@ class Sighting:
         return self.animal.confidence, max(self.animal.female, self.animal.male), self.animal.score
 
     def to_dict(self) -> dict[str, Any]:
-        """The animal's row, without its places among the instances, which a stream does not report."""
-        return {key: value for key, value in self.animal.to_dict().items() if not key.endswith("parts")}
+        """The animal's row, without its outline and its places among the instances."""
+        return {key: value for key, value in self.animal.to_dict().items() if not key.endswith(("parts", *LINES))}
 
 
 class Views:
@@ -82,7 +84,7 @@ class Views:
         top = max(with_gonad or [quality for quality, _ in self._kept])
         views = [view for (quality, _), kept in self._kept.items() if quality == top for view in kept]
         sexed = combine_views([view.animal for view in views], rule)
-        if not sexed.from_parts:
+        if not sexed.from_parts and not any(view.animal.length for view in views):
             return replace(next(view for view in views if view.animal.box == sexed.box), animal=sexed)
         typical = self._typical()
         sex = {name: getattr(sexed, name) for name in SEX_FIELDS if name != "gonad"}  # Its box is of another frame.

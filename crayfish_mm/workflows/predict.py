@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+from crayfish_mm.animals.measurer import Measurer
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import find_images
 from crayfish_mm.common.notices import progress_bar
@@ -15,11 +16,25 @@ from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.common.results_folder import replacing_results
 from crayfish_mm.common.staging import staging
 from crayfish_mm.data.records import Record
+from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.inference.predictor import Predictor
+from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.writers import writer_for
 from crayfish_mm.inference.writers.animals import AnimalWriter
 from crayfish_mm.inference.writers.base import Job, Writer
 from crayfish_mm.inference.writers.earlier import OVERLAYS, find_old_results, is_overlay
+
+
+class Finder(Protocol):
+    """What gives an image's result: a `Predictor`, or the labels that someone drew."""
+
+    card: ModelCard
+    measurer: Measurer
+    sex_rule: SexRule | None
+
+    def load(self, image: Path, for_overlay: bool) -> Any: ...
+
+    def __call__(self, image: Any) -> Result: ...
 
 
 def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
@@ -66,15 +81,28 @@ def predict_sources(
     if len(sources) == 1 and sources[0].suffix.lower() == ".json":
         labelled = _records_in(sources[0], predictor)
         sources = [record.source for record in labelled if isinstance(record.source, Path)]
-    images = list_images(sources, out)
+    return write_results(predictor, list_images(sources, out), out, formats, views, keep_earlier, labelled)
+
+
+def write_results(
+    predictor: Finder,
+    images: Mapping[Path, Path],
+    out: Path,
+    formats: Collection[str],
+    views: str | None,
+    keep_earlier: bool,
+    labelled: Sequence[Record] = (),
+) -> dict[str, Any]:
     with staging(out) as scratch:
-        job = Job(predictor.card, images, formats, out, scratch, labelled, views)
+        job = Job(
+            predictor.card, predictor.measurer, predictor.sex_rule, images, formats, out, scratch, labelled, views
+        )
         writers: list[Writer] = [*(writer_for(name)(job) for name in dict.fromkeys(formats)), AnimalWriter(job)]
         planned = [file for writer in writers for file in writer.planned()]
         with replacing_results(out, "predict", planned, find_old_results, keep_earlier) as run, ExitStack() as files:
             for writer in writers:
                 writer.start(run.folder, files)
-            summary = _predict(predictor, images, writers)
+            summary = _predict(predictor, images, writers, "overlay" in formats)
             for writer in writers:
                 summary |= writer.finish()
         for writer in writers:
@@ -92,17 +120,19 @@ def _records_in(coco_file: Path, predictor: Predictor) -> Sequence[Record]:
     return read_dataset(coco_file, options, predictor.card.classes).records
 
 
-def _predict(predictor: Predictor, images: Mapping[Path, Path], writers: Sequence[Writer]) -> dict[str, Any]:
+def _predict(predictor: Finder, images: Mapping[Path, Path], writers: Sequence[Writer], draws: bool) -> dict[str, Any]:
     counts = Counter(dict.fromkeys(predictor.card.classes, 0))
-    unreadable, truncated = [], {}
-    photos = prefetch(predictor.read, images)
+    unreadable, truncated, unscaled = [], {}, {}
+    photos = prefetch(lambda image: predictor.load(image, for_overlay=draws), images)
     for (image, name), photo in zip(progress_bar(images.items(), unit="image"), photos, strict=True):
         try:
             decoded = photo.result()
         except CrayfishError as error:
             unreadable.append(str(error))
             continue
-        result = replace(predictor(decoded), source=image)  # An error here is the model's, and ends the run.
+        result = predictor(decoded)  # An error here is the model's, and ends the run.
+        if result.scale and result.scale.homography is None:
+            unscaled[str(image)] = result.scale.doubt
         if result.truncation:
             truncated[str(image)] = result.truncation
         counts.update(result.labels)
@@ -111,4 +141,5 @@ def _predict(predictor: Predictor, images: Mapping[Path, Path], writers: Sequenc
     if unreadable and len(unreadable) == len(images):
         raise CrayfishError("\n".join(["no image could be read, so nothing was written:", *unreadable[:10]]))
     done = len(images) - len(unreadable)
-    return {"images": done, "instances": dict(counts), "unreadable": unreadable, "truncated": truncated}
+    summary = {"images": done, "instances": dict(counts), "unreadable": unreadable, "truncated": truncated}
+    return summary | ({"without_scale": unscaled} if unscaled else {})

@@ -7,7 +7,7 @@ import pytest
 
 from crayfish_mm.animals.measuring import animals_from_parts
 from crayfish_mm.animals.parts import part_roles
-from crayfish_mm.animals.scale import in_millimetres
+from crayfish_mm.animals.scale import Scale, in_millimetres
 from crayfish_mm.data.sample.labels import part_shapes
 from crayfish_mm.data.sample.scenes import HEIGHT, WIDTH, draw_scene
 
@@ -48,7 +48,7 @@ def test_the_worked_animal(turn):
     points = [*body.axis, *body.cut, body.left_claw.joint, body.right_claw.joint]
     expected = [100, 0, -42, -90, -24j, 24j, 65 - 24j, 65 + 24j]
     assert [(complex(*point) - 300 - 300j) / turn for point in points] == pytest.approx(expected, abs=3)
-    record = in_millimetres(body, 0.5).to_dict()
+    record = in_millimetres(body, Scale.uniform(0.5)).to_dict()
     measures = [
         "length",
         "cephalothorax_length",

@@ -3,13 +3,16 @@
 import csv
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from crayfish_mm import Predictor
+from crayfish_mm.animals.measurer import Measurer
 from crayfish_mm.animals.record import Animal
+from crayfish_mm.animals.scale import Scale
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.detection.masks import CropMask
 from crayfish_mm.detection.resize import ResizePlan
 from crayfish_mm.inference.results import Result
@@ -48,11 +51,14 @@ def crayfish(x, y=200, tail=90, claw=True):
 class Script(Source):
     """Both the source and the predictor."""
 
-    checked_scale = Predictor.checked_scale
-
     def __init__(self, results):
         super().__init__("script")
         self.results, self.card = list(results), card(results[0].classes)
+        self.sex_rule = SexRule.for_card(self.card)
+        self.measurer = Measurer(self.card.classes, sexes=bool(self.sex_rule))
+
+    def load(self, path, for_overlay):
+        return path
 
     def read(self):
         return (
@@ -62,10 +68,12 @@ class Script(Source):
     def time(self):
         return 0.0
 
-    def __call__(self, _, mm_per_pixel=None, camera=None):
+    def __call__(self, image, mm_per_pixel=None, camera=None):
         if isinstance(answer := self.results.pop(0), Exception):
             raise answer
-        return replace(answer, mm_per_pixel=mm_per_pixel) if mm_per_pixel else answer
+        if isinstance(image, Path):
+            return replace(answer, source=image)
+        return replace(answer, scale=Scale.uniform(mm_per_pixel)) if mm_per_pixel else answer
 
 
 def streamed(results, **options):
@@ -76,8 +84,7 @@ def streamed(results, **options):
 
 def test_predict_writes_a_row_per_animal(tmp_path):
     Image.new("RGB", (640, 480)).save(tmp_path / "=a.png")
-    script = Script([replace(result(PARTS, *crayfish(200), (1, (400, 400, 490, 440))), mm_per_pixel=0.5)])
-    script.read = lambda path: path
+    script = Script([replace(result(PARTS, *crayfish(200), (1, (400, 400, 490, 440))), scale=Scale.uniform(0.5))])
     summary = predict_sources(script, [tmp_path / "=a.png"], tmp_path, ["csv", "jsonl", "overlay"])
     assert summary["animals"] == {"found": 2, "doubtful": 1, "missing_claws": 1}
     with (tmp_path / "animals.csv").open(encoding="utf-8-sig") as file:
@@ -95,8 +102,7 @@ def test_predict_writes_a_row_per_animal(tmp_path):
 def test_whole_animals_get_rows_too(tmp_path):
     Image.new("RGB", (640, 480)).save(tmp_path / "a.png")
     found = result(["shrimp"], (0, (20, 50, 100, 54)), (0, (20, 50, 72, 54)), (0, (0, 200, 60, 204)))
-    script = Script([replace(found, mm_per_pixel=0.5)])
-    script.read = lambda path: path
+    script = Script([replace(found, scale=Scale.uniform(0.5))])
     summary = predict_sources(script, [tmp_path / "a.png"], tmp_path, ["csv"])
     assert summary["animals"] == {"found": 2, "doubtful": 1}
     with (tmp_path / "animals.csv").open(encoding="utf-8-sig") as file:

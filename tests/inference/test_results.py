@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from crayfish_mm.animals.measurer import Measurer
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import read_image, write_jpeg
 from crayfish_mm.data.convert import convert_dataset
@@ -23,19 +24,19 @@ TABLES = ["jsonl", "csv", "overlay"]
 class Model:
     """Finds an animal at `x`, but nothing in an image named `blank`, and is interrupted at one named `stop`."""
 
-    card = card(PARTS)
+    card, measurer, sex_rule = card(PARTS), Measurer(PARTS), None
 
     def __init__(self, x=200):
         self.x = x
 
-    def read(self, path):
+    def load(self, path, for_overlay):
         read_image(path)
         return path
 
     def __call__(self, path):
         if path.stem == "stop":
             raise KeyboardInterrupt
-        return result(PARTS, *([] if path.stem == "blank" else crayfish(self.x)))
+        return replace(result(PARTS, *([] if path.stem == "blank" else crayfish(self.x))), source=path)
 
 
 def photos(folder, *names):

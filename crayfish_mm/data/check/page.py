@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from crayfish_mm.common.errors import CrayfishError
-from crayfish_mm.common.files import cache_folder, explaining_full_disk, replacing
+from crayfish_mm.common.files import cache_folder
 from crayfish_mm.common.images import Photo, read_image
 from crayfish_mm.data.check import REFERENCE_SIDE, class_sizes
 from crayfish_mm.data.records import LEVELS, Dataset, Problem, Record
 from crayfish_mm.data.thumbnails import cache_key, in_threads
-from crayfish_mm.detection.draw import class_colour, draw_instances, font_path
+from crayfish_mm.detection.draw import draw_instances
+from crayfish_mm.detection.pages import write_html
 
 _PICTURE_SIDE = 720
-_FIRST_CJK = "\u2e80"
 _TITLE = "data check"
 _MOST_ROWS = 500
 _BIN_EDGES = np.geomspace(2, 512, 33)
@@ -47,7 +46,7 @@ def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictur
     overlays = in_threads(lambda record: overlay(record, dataset.classes, findings.get(record.name, ())), shown)
     write_html(
         path,
-        "page.html",
+        "data/check/page.html",
         _TITLE,
         [json.dumps(document, ensure_ascii=False), *(each.name for each in shown)],
         dataset.classes,
@@ -61,21 +60,6 @@ def write_page(dataset: Dataset, document: Mapping[str, Any], path: Path, pictur
         pictures=[(each, picture, findings[each.name]) for each, picture in zip(shown, overlays, strict=True)],
         anchors={record.name: number for number, record in enumerate(shown)},
     )
-
-
-def write_html(
-    path: Path, template: str, kind: str, words: Sequence[str], classes: Sequence[str], /, **values: Any
-) -> None:
-    """Fill one of this folder's templates. `kind` ends the page's title, and `words` are all the user's own text."""
-    environment = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    colours = {name: "#{:02x}{:02x}{:02x}".format(*class_colour(index)) for index, name in enumerate(classes)}
-    text = environment.get_template(template).render(
-        values, page_kind=kind, colours=colours, font=_font_for("".join(words))
-    )
-    with explaining_full_disk(path), replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def spare_other_file(path: Path, kind: str, option: str) -> None:
@@ -117,20 +101,6 @@ def overlay(record: Record, classes: Sequence[str], findings: Sequence[Problem] 
         captions=[f"{each.label}: {each.where}" if each.where in spoken_of else "" for each in record.instances],
     )
     Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=82)
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
-def _font_for(text: str) -> str | None:
-    """Base64 of a font with just the Chinese, Japanese and Korean letters of `text`: servers often have none."""
-    if not (letters := [ord(letter) for letter in set(text) if letter >= _FIRST_CJK]):
-        return None
-    from fontTools import subset
-
-    options = subset.Options(layout_features=[], drop_tables=["GSUB", "GPOS", "GDEF", "BASE", "DSIG"], hinting=False)
-    font, subsetter = subset.load_font(font_path(), options, dontLoadGlyphNames=True), subset.Subsetter(options)
-    subsetter.populate(unicodes=letters)
-    subsetter.subset(font)
-    font.save(buffer := io.BytesIO())
     return base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -6,9 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.names import name_key
 from crayfish_mm.data.formats import coco, labelme, visdrone, voc, yolo
 from crayfish_mm.data.formats.assemble import assemble
-from crayfish_mm.data.formats.classes import class_key, name_classes
+from crayfish_mm.data.formats.classes import name_classes
 from crayfish_mm.data.formats.folder import Folder, normal
 from crayfish_mm.data.formats.foreign import unread_labels, what_was_found
 from crayfish_mm.data.formats.holes import cut_holes
@@ -19,7 +20,7 @@ from crayfish_mm.data.formats.whole_set import judge_crowds, judge_empty_images
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.thumbnails import require_cache
 
-__all__ = ["ReadOptions", "class_key", "read_dataset", "require_listed_files", "require_no_errors", "scan_dataset"]
+__all__ = ["ReadOptions", "read_dataset", "require_listed_files", "require_no_errors", "scan_dataset"]
 
 _DEFAULTS = ReadOptions()
 
@@ -103,7 +104,7 @@ def _require_chosen_classes(labels: FolderLabels, options: ReadOptions) -> None:
     present = {shape.label for each in labels.images for shape in each.shapes}.union(*labels.declared)
     for name in options.classes or ():
         sources = [alias for alias, target in options.aliases.items() if target == name]
-        if not any(fnmatch(class_key(label), class_key(source)) for label in present for source in sources):
+        if not any(fnmatch(name_key(label), name_key(source)) for label in present for source in sources):
             message = f"the config names the class {name!r}, which the labels do not have. {suggest(name, present)}"
             labels.report("error", "unknown-class", labels.folder.path, message)
 

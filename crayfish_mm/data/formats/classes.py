@@ -1,38 +1,27 @@
 """From labels as they were typed to one list of classes, by name."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from crayfish_mm.common.errors import CrayfishError, suggest
+from crayfish_mm.common.names import name_key, tidy
 from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 
-_SEPARATORS = re.compile(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])")
 _RARE = 0.2
 _NUMBERED = re.compile(r"(?P<name>.*[^\d\s_#.-])(?P<mark>[\s_#.-]*)(?P<number>\d{1,9})")
 _NEARLY_ALWAYS = 0.8
 
 
-def class_key(name: str) -> str:
-    """Equal for names that differ in case, outer spaces, full-width letters, or a space for `_` or `-`."""
-    return _SEPARATORS.sub(" ", _tidy(unicodedata.normalize("NFKC", name)).casefold())
-
-
 def is_background(name: str) -> bool:
     """Whether it is what tools call the class of everything else: `background`, `_background_`, `__background__`."""
-    return class_key(name).strip("_") == "background"
+    return name_key(name).strip("_") == "background"
 
 
 def is_no_class(name: str) -> bool:
     """Without underscores, `background` may be a class that a lab has made itself."""
     return is_background(name) and "_" in name
-
-
-def _tidy(name: str) -> str:
-    """Without invisible characters and surplus white space."""
-    return "".join(letter for letter in " ".join(name.split()) if letter.isprintable()).strip()
 
 
 def name_classes(labels: FolderLabels, aliases: Mapping[str, str | None], fixed: Sequence[str] | None) -> list[str]:
@@ -45,20 +34,20 @@ def name_classes(labels: FolderLabels, aliases: Mapping[str, str | None], fixed:
         for shape in labelled.shapes:
             uses[shape.label].append((labelled, shape))
     declared = [name for names in labels.declared for name in names if name in uses or not is_background(name)]
-    typed = [*declared, *sorted(uses, key=class_key)]
+    typed = [*declared, *sorted(uses, key=name_key)]
     known = {*typed, *aliases, *(fixed or ())}
     targets = {label: _aliased(_in_chinese(label, known), aliases) for label in typed}
     preferred = sorted(targets, key=lambda label: (label not in declared, -len(uses.get(label, ())), label.swapcase()))
-    spellings = {class_key(name): name for label in reversed(preferred) if (name := targets[label])}
-    names = {class_key(name): spellings[class_key(name)] for name in targets.values() if name and name != IGNORED}
+    spellings = {name_key(name): name for label in reversed(preferred) if (name := targets[label])}
+    names = {name_key(name): spellings[name_key(name)] for name in targets.values() if name and name != IGNORED}
     if fixed is not None:
-        names = {class_key(name): name for name in fixed}
+        names = {name_key(name): name for name in fixed}
         if len(names) < len(fixed):
             raise CrayfishError(f"the class list {list(fixed)} has the same name twice")
 
     resolved: dict[str, str] = {}
     for label, target in targets.items():
-        if name := IGNORED if target == IGNORED else names.get(class_key(target or "")):
+        if name := IGNORED if target == IGNORED else names.get(name_key(target or "")):
             resolved[label] = name
         if label in uses:
             _report_mapping(labels, label, target, name, uses[label], names.values())
@@ -84,11 +73,11 @@ def _in_chinese(label: str, known: Container[str]) -> str:
 
 
 def _aliased(label: str, aliases: Mapping[str, str | None]) -> str | None:
-    key = class_key(label)
-    exact = (target for alias, target in aliases.items() if class_key(alias) == key)
-    patterns = (target for alias, target in aliases.items() if fnmatchcase(key, class_key(alias)))
+    key = name_key(label)
+    exact = (target for alias, target in aliases.items() if name_key(alias) == key)
+    patterns = (target for alias, target in aliases.items() if fnmatchcase(key, name_key(alias)))
     target = next(exact, next(patterns, label))
-    return None if target is None or is_no_class(target) else _tidy(target)
+    return None if target is None or is_no_class(target) else tidy(target)
 
 
 def _report_mapping(
@@ -101,7 +90,7 @@ def _report_mapping(
 ) -> None:
     if target is not None and name is None:
         message = f"unknown class {target!r}. {suggest(target, known)}" if target else "its label is blank"
-        if (numbered := _NUMBERED.fullmatch(target)) and class_key(numbered["name"]) in map(class_key, known):
+        if (numbered := _NUMBERED.fullmatch(target)) and name_key(numbered["name"]) in map(name_key, known):
             message += f" To drop the numbers, set data.read.aliases={_alias(numbered, [])}"
         for labelled, shape in uses:
             labels.report("error", "unknown-class", labelled, message, shape.where)
@@ -120,7 +109,7 @@ def _report_misspellings(labels: FolderLabels, lists: Sequence[set[str | None]])
     }
     neighbours = defaultdict(list)
     for name, _ in counts.most_common():
-        key = class_key(name)
+        key = name_key(name)
         for shorter in {key, *(key[:i] + key[i + 1 :] for i in range(len(key)))} if 3 <= len(key) <= 40 else ():
             neighbours[shorter].append(name)
     meant = {}
@@ -140,7 +129,7 @@ def _report_misspellings(labels: FolderLabels, lists: Sequence[set[str | None]])
 
 def _told_apart(first: str, second: str) -> bool:
     """Names that differ on purpose: by a number, a one-letter word (`claw l`, `claw r`), or a Chinese character."""
-    bare = [re.sub(r"\d+|\b\w\b|\s", "", class_key(name)) for name in (first, second)]
+    bare = [re.sub(r"\d+|\b\w\b|\s", "", name_key(name)) for name in (first, second)]
     return bare[0] == bare[1] or not (first + second).isascii() or max(map(len, bare)) < 4
 
 
@@ -154,7 +143,7 @@ def _report_numbered(labels: FolderLabels, declared: Container[str | None], alia
         here = defaultdict(list)
         for shape in labelled.shapes:
             if (found := _NUMBERED.fullmatch(shape.label)) and shape.label not in aliases.values():
-                here[class_key(found["name"])].append(found)
+                here[name_key(found["name"])].append(found)
         for key, members in here.items():
             families[key].append(members)
     every = {shape.label for labelled in labels.images for shape in labelled.shapes}
@@ -164,12 +153,12 @@ def _report_numbered(labels: FolderLabels, declared: Container[str | None], alia
         if max(map(len, counts)) < 2 or sum(once) < _NEARLY_ALWAYS * len(once):
             continue
         names = sorted({found.string for members in images for found in members}, key=lambda name: (len(name), name))
-        first = 2 if key in map(class_key, every) else 1  # The first claw may be just `claw`.
+        first = 2 if key in map(name_key, every) else 1  # The first claw may be just `claw`.
         counting = [min(count) <= first and max(count) - min(count) < len(count) for count in counts]
         sure = sum(counting) >= _NEARLY_ALWAYS * len(counts) and not any(name in declared for name in names)
         if sure or len(names) >= 3:
             found = images[0][0]
-            clashes = any(class_key(name).startswith(key) and class_key(name) != key for name in every - set(names))
+            clashes = any(name_key(name).startswith(key) and name_key(name) != key for name in every - set(names))
             message = (
                 f"{names[0]!r} to {names[-1]!r} are {len(names):,} classes, but look like numbered instances of one. "
                 f"Join them with data.read.aliases={_alias(found, names if clashes else [])}, "

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 from crayfish_mm.common.images import MAX_PIXELS
-from crayfish_mm.data.formats.text import Coordinate, limit_points
+from crayfish_mm.common.text import Coordinate, limit_points
 from crayfish_mm.detection.shapes import Piece
 
 EMPTY_IS_NONE = BeforeValidator(lambda value: value or None)

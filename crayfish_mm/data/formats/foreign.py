@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES
+from crayfish_mm.common.text import read_json, read_lines, read_xml
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.text import read_json, read_lines, read_xml
 
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 _TRIED_OF_A_KIND = 20

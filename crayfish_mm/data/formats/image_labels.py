@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from crayfish_mm.common.text import describe
 from crayfish_mm.data.formats.folder import Folder
-from crayfish_mm.data.formats.text import describe
 from crayfish_mm.data.records import Level, Problem
 from crayfish_mm.detection.shapes import Piece
 

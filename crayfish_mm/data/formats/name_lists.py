@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES
-from crayfish_mm.data.formats.classes import class_key
+from crayfish_mm.common.names import name_key
+from crayfish_mm.common.text import read_json, read_lines, read_yaml
 from crayfish_mm.data.formats.folder import Folder, as_posix, split_named
 from crayfish_mm.data.formats.image_labels import FolderLabels
-from crayfish_mm.data.formats.text import read_json, read_lines, read_yaml
 
 Names = dict[int, str]
 
@@ -95,8 +95,8 @@ def _files_above(place: Path) -> Iterator[Path]:
 
 
 def _renumbers(names: Names, reference: Names) -> bool:
-    numbers = {class_key(name): number for number, name in reference.items()}
-    return names != reference and any(numbers.get(class_key(name), number) != number for number, name in names.items())
+    numbers = {name_key(name): number for number, name in reference.items()}
+    return names != reference and any(numbers.get(name_key(name), number) != number for number, name in names.items())
 
 
 def _lists_in(folder: Folder, paths: Iterable[Path]) -> dict[Path, Names]:

@@ -4,10 +4,10 @@ import re
 
 from pydantic import TypeAdapter
 
+from crayfish_mm.common.text import Coordinate, read_lines
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
-from crayfish_mm.data.formats.text import Coordinate, read_lines
 
 CLASSES = ("pedestrian", "people", "bicycle", "car", "van", "truck", "tricycle", "awning-tricycle", "bus", "motor")
 _COLUMNS = 8

@@ -9,11 +9,11 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 
+from crayfish_mm.common.names import name_key
+from crayfish_mm.common.text import Coordinate, limit_points, read_xml
 from crayfish_mm.data import geometry
-from crayfish_mm.data.formats.classes import class_key
 from crayfish_mm.data.formats.folder import Folder
 from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels, Shape, is_confidence
-from crayfish_mm.data.formats.text import Coordinate, limit_points, read_xml
 from crayfish_mm.data.formats.voc_masks import add_masks
 from crayfish_mm.detection.shapes import Ring
 
@@ -59,7 +59,7 @@ class _Size(BaseModel):
 def read(folder: Folder, classes: Sequence[str] | None) -> FolderLabels:
     """An object's `part` elements are read only where `classes` asks for them, since sets seldom have them all."""
     labels = FolderLabels(folder)
-    wanted = set(map(class_key, classes or ()))
+    wanted = set(map(name_key, classes or ()))
     parts: set[str] = set()
     segmented = []
     for path in folder.with_suffix(".xml"):
@@ -88,7 +88,7 @@ def _image_labels(labels: FolderLabels, path: Path, root: Element, wanted: Colle
     shapes = []
     for number, element in enumerate(root.iterfind("object"), 1):
         with labels.reading(path, where := f"object {number}"):
-            parts = [part for part in element.iterfind("part") if class_key(part.findtext("name", "")) in wanted]
+            parts = [part for part in element.iterfind("part") if name_key(part.findtext("name", "")) in wanted]
             shapes += _shapes(element, where, number if parts else None)
             for index, part in enumerate(parts, 1):
                 shapes += _shapes(part, f"{where}, part {index}", number)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crayfish_mm.common.images import ImageError, open_image
+from crayfish_mm.common.text import read_lines
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import MASK_FOLDER, Folder
 from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.name_lists import find_names
-from crayfish_mm.data.formats.text import read_lines
 
 _VOID = (255, 0xE0E0C0)
 """The index and the colour of the unlabelled border that VOC draws around each instance."""

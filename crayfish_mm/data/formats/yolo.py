@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
 from crayfish_mm.common.images import find_images
+from crayfish_mm.common.text import Coordinate, limit_points, read_lines, read_yaml
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
 from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
@@ -19,7 +20,6 @@ from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLa
 from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list
 from crayfish_mm.data.formats.options import ReadOptions
 from crayfish_mm.data.formats.split_lists import darknet_settings
-from crayfish_mm.data.formats.text import Coordinate, limit_points, read_lines, read_yaml
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners
 from crayfish_mm.data.formats.yolo_columns import Columns, Row, find_columns, may_be_keypoints
 from crayfish_mm.data.records import SPLITS, Instance, Record

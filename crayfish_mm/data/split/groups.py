@@ -10,10 +10,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.names import animal_in, value_key
+from crayfish_mm.common.sheets import Sheet
 from crayfish_mm.data.records import SPLITS, Problem, Record
 from crayfish_mm.data.split.copies import find_copies
 from crayfish_mm.data.split.options import SplitOptions
-from crayfish_mm.data.split.table import Table, value_key
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.\w+\.\w+$")
 
@@ -34,14 +35,14 @@ class Groups:
         self.strata: list[str | None] = [None] * len(names)
         if options.table:
             column = options.group_by or "animal"
-            table = Table(Path(options.table), [column, *filter(None, [options.stratify_column])])
+            table = Sheet(Path(options.table), [column, *filter(None, [options.stratify_column])])
             if options.group_by or table.has(column):
-                listed = table.column(column, names, animals)
+                listed = table.categories(column, names, animals)
                 if None in listed:
                     raise CrayfishError(f"{table.path}: {column!r} is blank for {names[listed.index(None)]}")
                 links += _sharing(listed)
             if options.stratify_column:
-                self.strata = table.column(options.stratify_column, names, animals)
+                self.strata = table.categories(options.stratify_column, names, animals)
         if options.find_copies:
             links += find_copies(records)
         first, second = np.array(links, dtype=int).reshape(-1, 2).T
@@ -70,17 +71,6 @@ class Groups:
                         f"{placed[0].split}, which flatters the score. data.split.resplit=True keeps them together"
                     )
                     yield Problem("warning", "leak", record.name, message, image=record.name)
-
-
-def animal_in(name: str, pattern: str) -> str:
-    """The animal's name that `pattern` finds in an image's path.
-
-    The file's own name is tried first, so that `^` means its start.
-    """
-    match = re.search(pattern, name.rpartition("/")[2]) or re.search(pattern, name)
-    if not match:
-        raise CrayfishError(f"the pattern {pattern!r} finds no animal in {name}")
-    return next((group for group in match.groups() if group is not None), match[0])
 
 
 def _sharing(keys: Sequence[Hashable]) -> Iterator[tuple[int, int]]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.files import write_json
-from crayfish_mm.data.formats.text import describe, read_json
+from crayfish_mm.common.text import describe, read_json
 from crayfish_mm.data.records import SPLITS, Dataset, Problem
 
 _VERSION = 1

@@ -15,7 +15,7 @@ from crayfish_mm.common.images import Photo
 from crayfish_mm.data.geometry import mask_to_pieces, rle_window
 from crayfish_mm.data.records import Record
 from crayfish_mm.detection.draw import draw_instances
-from crayfish_mm.evaluation.figures import Panel, drawing, panel_photo, plot_panels
+from crayfish_mm.evaluation.figures import Panel, journal_figure, panel_photo, plot_panels
 from crayfish_mm.evaluation.matching import mistakes
 from crayfish_mm.evaluation.objects import Kind, Objects
 from crayfish_mm.experiments.report.groups import Group, Variant
@@ -26,7 +26,6 @@ from crayfish_mm.workflows.evaluate import spread
 
 Figures = Iterator[tuple[Path, str]]
 
-_DPI = 250
 _MAP = [key for key in COMPARED if "mAP" in key]
 _OVERLAYS = 6
 _PANELS_ACROSS = 5
@@ -48,7 +47,7 @@ def plot_curves(path: Path, variants: Sequence[Variant]) -> Figures:
     if not (keys := [key for key in _MAP if any(key in each for each in logged)]):
         return
     rows = -(-len(keys) // 2)
-    with drawing(path, 10.5, max(3.4 * rows, 0.3 * len(variants)), _DPI) as figure:
+    with journal_figure(path, 10.5, max(3.4 * rows, 0.3 * len(variants))) as figure:
         for axes, key in zip(figure.subplots(rows, 2).flat, keys, strict=False):
             for index, variant in enumerate(variants):
                 curves = [{row["epoch"]: 100 * row[key] for row in run.history if key in row} for run in variant.runs]
@@ -72,7 +71,7 @@ def plot_speed(path: Path, group: Mapping[str, Any]) -> Figures:
     if not keys:
         return
     speeds = [each["cost"]["fps"] for each in timed.values()]
-    with drawing(path, 4 * len(keys) + 2.5, max(3.6, 0.3 * len(timed)), _DPI) as figure:
+    with journal_figure(path, 4 * len(keys) + 2.5, max(3.6, 0.3 * len(timed))) as figure:
         for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
             for index, variant in timed.items():
                 if score := variant["metrics"].get(key):

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.text import describe, read_json, read_text
 from crayfish_mm.config import read_saved_config
-from crayfish_mm.data.formats.text import describe, read_json, read_text
 from crayfish_mm.data.records import SPLITS
 from crayfish_mm.data.split.saved import read_split
 from crayfish_mm.detection.card import ModelCard, digest

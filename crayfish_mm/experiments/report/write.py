@@ -9,7 +9,7 @@ from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.files import replacing, write_csv, write_json
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.results_folder import replacing_results
-from crayfish_mm.data.formats.text import read_json
+from crayfish_mm.common.text import read_json
 from crayfish_mm.experiments.report.costs import measure_costs
 from crayfish_mm.experiments.report.groups import Group, find_groups, find_variants
 from crayfish_mm.experiments.report.latex import latex_document, latex_preamble, latex_table
@@ -77,6 +77,7 @@ def report(
         remarks = [*warnings, *(f"Left out: {line}" for line in _left_out(runs))]
         files = [*_write_texts(folder, tables, figures, remarks), _write_runs(folder, summaries)]
         files += [path for each in figures for path, _ in each]
+        files += sorted((folder / "figures").glob("*.pdf"))
         document: dict[str, Any] = {
             "out": str(out),
             "split": split,

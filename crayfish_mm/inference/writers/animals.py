@@ -1,7 +1,6 @@
-"""The table of animals, which comes with `--format csv` and `jsonl`, and the batch's sex ratio."""
+"""The table of animals, which comes with `--format csv` and `jsonl`; its workbook and page, and the sex ratio."""
 
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -9,75 +8,82 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from crayfish_mm.animals.finding import blank_animal
 from crayfish_mm.animals.record import SEX_FIELDS, Animal, table_cells
-from crayfish_mm.animals.sexing import SexRule, combine_views, ratio_of
-from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.animals.sexing import ratio_of
+from crayfish_mm.animals.views import join_views
 from crayfish_mm.common.files import csv_rows, write_json
+from crayfish_mm.common.names import animal_in
+from crayfish_mm.common.workbook import workbook_rows
 from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.writers.base import Job, Writer
+from crayfish_mm.inference.writers.batch_page import BatchPage
 
 
 class AnimalWriter(Writer):
     """Writes a row for each animal as its image comes.
 
-    With `job.views`, the images of one animal give one row, at the end. A view that shows several animals, or none,
+    With `job.views`, the images of one animal give one row. A view that shows several animals, or none,
     does not count for it.
     """
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._rule = SexRule.for_card(job.card)
-        self._blank = blank_animal(job.card.classes, job.card.has_masks, bool(self._rule))
+        self._rule, self._blank = job.sex_rule, job.measurer.blank
         self._tables = [kind for kind in ("csv", "jsonl") if kind in job.formats]
-        self._subjects = self._subjects_of(job.views) if job.views else {}
-        self._views: dict[str, list[tuple[Path, Animal]]] = defaultdict(list)
+        self._page = BatchPage(self._blank) if "csv" in job.formats else None
+        self._subjects = {name: animal_in(name.as_posix(), job.views) for name in job.images.values() if job.views}
+        self._views: dict[str, list[tuple[Path, Animal, str | None]]] = defaultdict(list)
+        self._views_left = Counter(self._subjects.values())
         self._counts = Counter(found=0, doubtful=0, **({"missing_claws": 0} if self._blank.from_parts else {}))
         self._sexes: Counter[str | None] = Counter()
-
-    def _subjects_of(self, pattern: str) -> dict[Path, str]:
-        """The animal that each image is a view of."""
-        from crayfish_mm.data.split.groups import animal_in  # Slow to import.
-
-        if not self._rule:
-            raise CrayfishError(f"--views needs a model that sexes animals, but this one finds {self.job.card.classes}")
-        try:
-            return {name: animal_in(name.as_posix(), pattern) for name in self.job.images.values()}
-        except re.error as error:
-            raise CrayfishError(f"--views {pattern!r} is not a regular expression: {error}") from None
+        self._grades: Counter[str] = Counter()
 
     def planned(self) -> Iterable[str]:
-        return [*(f"animals.{kind}" for kind in self._tables), *(["sex_ratio.json"] if self._rule else [])]
+        kinds = [*self._tables, *(["xlsx", "html"] if self._page else [])]
+        return [*(f"animals.{kind}" for kind in kinds), *(["sex_ratio.json"] if self._rule else [])]
 
     def start(self, folder: Path, files: ExitStack) -> None:
         super().start(folder, files)
         if "jsonl" in self._tables:
             self._lines = files.enter_context((folder / "animals.jsonl").open("w", encoding="utf-8"))
-        if "csv" in self._tables:
+        if self._page:
             columns = list(table_cells(_row("", Path(), self._blank, 1)))
             self._write_rows = files.enter_context(csv_rows(folder / "animals.csv", columns))
+            self._write_cells = files.enter_context(workbook_rows(folder / "animals.xlsx", columns))
 
     def add(self, image: Path, name: Path, result: Result) -> None:
-        if self._subjects:
+        if subject := self._subjects.get(name):
             reason = "several animals in view" if result.animals else "no animal found"
-            unit = "mm" if result.mm_per_pixel else "px"
-            view = result.animals[0] if len(result.animals) == 1 else replace(self._blank, reason=reason, unit=unit)
-            self._views[self._subjects[name]].append((image, view))
+            blank = replace(self._blank, reason=reason, doubts=(reason,), unit="mm" if result.scale else "px")
+            view = result.animals[0] if len(result.animals) == 1 else blank
+            self._views[subject].append((image, view, self._page.picture_of(view, result) if self._page else None))
+            self._views_left[subject] -= 1
+            if not self._views_left[subject]:
+                self._write_views(subject)
         elif self._tables or self._rule:
             for number, animal in enumerate(result.animals, 1):
-                self._write(f"{name.as_posix()}#{number}", image, animal, 1)
+                picture = self._page.picture_of(animal, result) if self._page else None
+                self._write(f"{name.as_posix()}#{number}", image, animal, 1, picture)
 
     def finish(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {}
+        for subject in list(self._views):  # One of its images could not be read.
+            self._write_views(subject)
+        summary: dict[str, Any] = {"animals": dict(self._counts)} if self._tables else {}
+        summary |= {"grades": dict(self._grades.most_common())} if self._grades else {}
         if self._rule:
-            for name, views in self._views.items():
-                animal = combine_views([view for _, view in views], self._rule)
-                self._write(name, next(image for image, view in views if view.box == animal.box), animal, len(views))
             summary["sex_ratio"] = asdict(ratio_of(self._sexes))
             write_json(self.folder / "sex_ratio.json", summary["sex_ratio"])
-        return summary | ({"animals": dict(self._counts)} if self._tables else {})
+        if self._page:
+            self._page.write(self.folder / "animals.html", self.job.out.resolve().name, summary)
+        return summary
 
-    def _write(self, name: str, image: Path, animal: Animal, views: int) -> None:
+    def _write_views(self, subject: str) -> None:
+        views = self._views.pop(subject)
+        best, animal = join_views([view for _, view, _ in views], self._rule)
+        self._write(subject, views[best][0], self.job.measurer.graded(animal), len(views), views[best][2])
+
+    def _write(self, name: str, image: Path, animal: Animal, views: int, picture: str | None) -> None:
+        self._grades.update([animal.grade] if animal.grade else [])
         self._counts.update(found=1, doubtful=int(bool(animal.doubts)))
         if animal.missing_claws:
             self._counts["missing_claws"] += 1
@@ -85,8 +91,10 @@ class AnimalWriter(Writer):
         row = _row(name, image, animal, views)
         if "jsonl" in self._tables:
             print(json.dumps(row | table_cells({"box": row["box"]})), file=self._lines)
-        if "csv" in self._tables:
-            self._write_rows([list(table_cells(row).values())])
+        if self._page:
+            self._write_rows([cells := list(table_cells(row).values())])
+            self._write_cells(cells)
+            self._page.add(name, animal, picture)
 
 
 def _row(name: str, image: Path, animal: Animal, views: int) -> dict[str, Any]:

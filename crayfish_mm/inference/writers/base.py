@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from crayfish_mm.animals.measurer import Measurer
+from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.data.records import Record
 from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.inference.results import Result
@@ -13,7 +15,7 @@ from crayfish_mm.inference.results import Result
 
 @dataclass(frozen=True)
 class Job:
-    """One run of `crayfish predict`.
+    """One run of `crayfish predict` or `crayfish measure`.
 
     Attributes:
         images: Each image, and a relative path of its own to name its outputs by.
@@ -24,6 +26,8 @@ class Job:
     """
 
     card: ModelCard
+    measurer: Measurer
+    sex_rule: SexRule | None
     images: Mapping[Path, Path]
     formats: Collection[str]
     out: Path

@@ -3,7 +3,8 @@ import ast
 import pytest
 
 from crayfish_mm.common.errors import CrayfishError
-from crayfish_mm.data.formats import class_key, read_dataset
+from crayfish_mm.common.names import name_key
+from crayfish_mm.data.formats import read_dataset
 from tests.data.labelled import coco, kinds, labelme, scan, shape, square
 
 
@@ -14,8 +15,8 @@ def labelled(tmp_path, labels):
 
 def test_which_names_are_the_same():
     same = ["walking leg", " Walking_Leg", "walking-leg\u200b", "ｗａｌｋｉｎｇ\u3000ｌｅｇ"]
-    assert set(map(class_key, same)) == {"walking leg"}
-    assert len(set(map(class_key, ["rh", "rh-", "rh+", "leg1", "leg2"]))) == 5
+    assert set(map(name_key, same)) == {"walking leg"}
+    assert len(set(map(name_key, ["rh", "rh-", "rh+", "leg1", "leg2"]))) == 5
 
 
 def test_the_commonest_spelling_names_the_class(tmp_path):

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.common.text import MAX_JSON_BYTES, MAX_POINTS
 from crayfish_mm.data.formats import read_dataset
-from crayfish_mm.data.formats.text import MAX_JSON_BYTES, MAX_POINTS
 from tests.data.labelled import coco, kinds, labelme, scan, shape, write, write_image
 
 

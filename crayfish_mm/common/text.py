@@ -1,4 +1,4 @@
-"""Label files to values, within stated limits. What is wrong with a file is a `ValueError` without the file's name."""
+"""Text files to values, within stated limits. What is wrong with a file is a `ValueError` without the file's name."""
 
 import io
 import re
