@@ -13,7 +13,8 @@ _GRID = 128  # Cells along the outline.
 _THIN = 0.3  # What is narrower than this share of the greatest width is a limb.
 _AROUND, _ALONG = 96, 13  # Points on the outline, and on the middle line.
 _PAIRS = np.arange(1, _AROUND // 5)
-_RAY = np.linspace(0, 1, 49)
+_RAY = np.linspace(0, 1, 65)
+_FAN = np.exp(1j * np.linspace(-0.2, 0.2, 9))
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def midline(part: Part) -> Midline:
     largest, *others = sorted(contours, key=cv2.contourArea, reverse=True)
     body_area = part.area * np.count_nonzero(body) / np.count_nonzero(grid.mask)
     broken = any(cv2.contourArea(other) > 0.15 * cv2.contourArea(largest) for other in others)
-    if broken or grid.width < 3:
+    stout = part.area < 1.6 * (grid.width * grid.step) ** 2  # Such a body has no tips to find, and cannot bend.
+    if broken or stout or grid.width < 3:
         ends = np.array([part.centre + part.axis * ((end - part.centre) / part.axis).real for end in part.ends])
         return Midline(ends, grid.width * grid.step, body_area, broken and len(part.rings) > 1)
     outline = evenly([largest[:, 0] @ np.array([1, 1j])])
@@ -63,9 +65,10 @@ def midline(part: Part) -> Midline:
         line = _centred(line, body, grid.width)
     # The tips are as thin as limbs, so the line goes straight on to the end of the whole outline.
     starts, ways = line[[1, -2]], np.array([unit(line[1] - line[2]), unit(line[-2] - line[-3])])
-    most = np.abs(line[[0, -1]] - starts) + grid.width
+    most = np.repeat(np.abs(line[[0, -1]] - starts) + 1.5 * grid.width, len(_FAN))
+    reaches = _reach(grid.mask, np.repeat(starts, len(_FAN)), np.outer(ways, _FAN).ravel(), most).reshape(2, -1)
     line[[0, -1]] = starts + ways * np.maximum(
-        _reach(grid.mask, starts, ways, most), ((line[[0, -1]] - starts) / ways).real
+        (reaches * _FAN.real).max(axis=1), ((line[[0, -1]] - starts) / ways).real
     )
     return Midline(grid.to_pixels(line), grid.width * grid.step, body_area, False)
 

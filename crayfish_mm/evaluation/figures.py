@@ -63,7 +63,7 @@ def journal_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         yield figure
         panels = [axes for axes in figure.axes if axes.get_label() != "<colorbar>" and axes.has_data()]
         for letter, axes in zip(ascii_lowercase, panels if panels[1:] else (), strict=False):
-            axes.set_title(letter, loc="left", fontweight="bold")
+            axes.set_title(letter, loc="left", fontweight="bold", fontfamily="DejaVu Sans")
         with replacing(path.with_suffix(".pdf")) as partial:
             figure.savefig(partial, format="pdf", metadata={"CreationDate": None})
 
@@ -119,7 +119,16 @@ def plot_panels(path: Path, rows: Sequence[Sequence[Panel]], heat: str | None = 
                     axes.add_artist(_mark(meaning, box))
         for letter, axes in zip(ascii_lowercase, figure.axes if figure.axes[1:] else (), strict=False):
             tag = dict(facecolor="white", edgecolor="none", pad=2)
-            axes.text(0.02, 0.97, letter, transform=axes.transAxes, va="top", fontweight="bold", bbox=tag)
+            axes.text(
+                0.02,
+                0.97,
+                letter,
+                transform=axes.transAxes,
+                va="top",
+                fontweight="bold",
+                fontfamily="DejaVu Sans",
+                bbox=tag,
+            )
         if heat:
             colours = ScalarMappable(Normalize(0, 1), heat)
             figure.colorbar(colours, ax=figure.axes, label="Relative heat", shrink=0.9 / len(rows), pad=0.01)

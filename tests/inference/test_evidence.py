@@ -178,6 +178,29 @@ def test_one_model_gives_lengths_and_sex_in_one_record(predict):
     assert len({tuple(animal.to_dict()) for animal in animals}) == 1
 
 
+def test_a_second_model_gives_the_sex(monkeypatch):
+    def network(classes, decoder, outputs):
+        def run(_):
+            return outputs
+
+        run.card = ModelCard(classes, 640, "letterbox", None, 0.5, {}, {}, decoder=decoder)
+        return run
+
+    boxes = np.float32([(105, 115, 385, 285), (235, 195, 245, 205), (450, 20, 630, 120)])
+    scores = np.float32([(0.9, 0, 0), (0, 0.9, 0), (0.6, 0, 0)])
+    models = {
+        "parts": network(CLASSES, "crops", outputs_of(crayfish())),
+        "gonads": network(["cray", "female", "male"], "boxes", {"boxes": boxes, "scores": scores}),
+    }
+    monkeypatch.setattr("crayfish_mm.inference.predictor._open", lambda path, *_: models[path.name])
+    result = Predictor("parts", sex_model="gonads", mm_per_pixel=0.5)(painted(crayfish()))
+    found = [(each.sex, each.length and round(each.length), each.doubts) for each in result.animals]
+    assert found == [("female", 95, ()), ("undetermined", None, ("not outlined",))]
+    assert result.plot().shape == (480, 640, 3)
+    with pytest.raises(CrayfishError, match="must find animals and gonads"):
+        Predictor("gonads", sex_model="parts")
+
+
 def test_a_scale_is_refused_where_nothing_is_measured(predict):
     outputs = {"boxes": np.float32([[10, 10, 50, 50]]), "scores": np.float32([[0.9]])}
     (animal,) = predict(outputs, painted([]), ["shrimp"], decoder="boxes").animals

@@ -91,7 +91,14 @@ def test_a_labs_own_file_is_not_overwritten(own, tmp_path):
 def test_a_run_leaves_nothing_of_the_last_but_its_prelabels(tmp_path):
     predict(photos(tmp_path / "old", "a.jpg"), out := tmp_path / "out", [*TABLES, "coco", "labelme"])
     predict(photos(tmp_path / "new", "b.jpg"), out, ["csv"])
-    assert sorted(contents(out)) == [".crayfish-predict.json", "a.json", "animals.csv", "predictions.csv"]
+    assert sorted(contents(out)) == [
+        ".crayfish-predict.json",
+        "a.json",
+        "animals.csv",
+        "animals.html",
+        "animals.xlsx",
+        "predictions.csv",
+    ]
 
 
 def test_a_failed_run_changes_nothing(tmp_path):
@@ -110,7 +117,8 @@ def test_a_failed_run_changes_nothing(tmp_path):
 def test_the_results_of_0_2_are_recognised_and_kept(tmp_path):
     source, out = photos(tmp_path / "photos", "a.jpg"), tmp_path / "out"
     predict(source, out, [*TABLES, "coco"])
-    (out / ".crayfish-predict.json").unlink()
+    for newer in (".crayfish-predict.json", "animals.html", "animals.xlsx"):
+        (out / newer).unlink()
     write_jpeg(out / "overlays/deep/b.jpg", texture(0, 640, 480))
     old = contents(out)
     photos(out / "overlays", "mine.jpg")

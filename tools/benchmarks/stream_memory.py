@@ -26,7 +26,8 @@ from crayfish_mm.runtime.video import Decoded, VideoWriter, decode_file
 
 class Replay:
     def __init__(self, predictor: Predictor, frames: list[Pixels]) -> None:
-        self.card, self.checked_scale, self._result = predictor.card, predictor.checked_scale, predictor.result
+        self.card, self.measurer, self.sex_rule = predictor.card, predictor.measurer, predictor.sex_rule
+        self._result = predictor.result
         self._plan = plan = predictor.plan(*frames[0].shape[1::-1])
         self._outputs = itertools.cycle([predictor.network(plan.pad(plan.resize(pixels))) for pixels in frames])
 
