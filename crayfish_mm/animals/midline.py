@@ -13,6 +13,8 @@ _GRID = 128  # Cells along the outline.
 _THIN = 0.3  # What is narrower than this share of the greatest width is a limb.
 _AROUND, _ALONG = 96, 13  # Points on the outline, and on the middle line.
 _PAIRS = np.arange(1, _AROUND // 5)
+_POWERS = np.vander(np.linspace(-1, 1, _ALONG - 2), 6)
+_SMOOTH = _POWERS @ np.linalg.pinv(_POWERS)  # Takes points to the nearest curve of the fifth degree.
 _RAY = np.linspace(0, 1, 65)
 _FAN = np.exp(1j * np.linspace(-0.2, 0.2, 9))
 
@@ -116,11 +118,13 @@ def _between_tips(outline: Points, body: NDArray[np.bool_]) -> Points:
 
 
 def _centred(line: Points, body: NDArray[np.bool_], width: float) -> Points:
-    """Move the inner points sideways, to the middle of the body."""
+    """Move the inner points sideways, to the middle of the body, and smooth away the kinks that limbs give."""
+    walked = np.concatenate([[0], np.abs(np.diff(line)).cumsum()])
+    line = np.interp(np.linspace(0, walked[-1], _ALONG), walked, line)
     inner, across = line[1:-1], 1j * np.exp(1j * np.angle(line[2:] - line[:-2]))
     most = np.full(len(inner), 0.75 * width)
     shift = (_reach(body, inner, across, most) - _reach(body, inner, -across, most)) / 2
-    return np.concatenate([line[:1], inner + across * shift, line[-1:]])
+    return np.concatenate([line[:1], _SMOOTH @ (inner + across * shift), line[-1:]])
 
 
 def _reach(mask: NDArray[np.generic], starts: Points, ways: Points, most: NDArray[np.floating]) -> NDArray[np.floating]:
