@@ -60,7 +60,9 @@ class Estimate(BaseModel):
     def read(cls, path: Path) -> Self:
         try:
             return cls.model_validate(read_json(path))
-        except (ValueError, OSError) as error:
+        except OSError as error:
+            raise CrayfishError(f"{path}: {describe(error)}") from None
+        except ValueError as error:
             raise CrayfishError(
                 f"{path}: not a file that this release's `crayfish fit` writes: {describe(error)}"
             ) from None

@@ -55,7 +55,7 @@ def marker_scale(photo: Photo, side_mm: float) -> Scale:
     # The tilt is read from how much the marker's far side is shorter, and an error in that grows with the distance.
     side, middles = float(np.abs(corners[0] - np.roll(corners[0], 1)).mean()), corners.mean(axis=1)
     drift = 4 * _CORNER_NOISE / (markers[0].side * side * len(markers))
-    return Scale(np.diag([side_mm, side_mm, 1]) @ homography, markers=middles.tolist(), drift=drift)
+    return Scale(np.diag([side_mm, side_mm, 1]) @ homography, markers=middles.tolist(), drift=drift, marker_mm=side_mm)
 
 
 def _find(photo: Photo, search_side: int) -> tuple[list[_Marker], bool]:

@@ -11,6 +11,7 @@ from crayfish_mm.animals.midline import path_length
 from crayfish_mm.animals.parts import Points, unit
 from crayfish_mm.animals.record import Animal, Claw, Point, size_power
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.detection.boxes import Box
 
 _MOST_ERROR = 0.02
 
@@ -22,6 +23,7 @@ class Scale:
     Attributes:
         homography: (3, 3). None if millimetres were asked for but this picture has no scale; `doubt` then says why.
         markers: The middle of each marker that it rests on.
+        marker_mm: Their side, if they lie in this very picture.
         drift: The share by which lengths may be wrong, for each pixel of distance from the nearest marker.
     """
 
@@ -29,6 +31,7 @@ class Scale:
     doubt: str = "no scale"
     markers: Sequence[complex] = ()
     drift: float = 0
+    marker_mm: float = 0
 
     @classmethod
     def uniform(cls, mm_per_pixel: float) -> "Scale":
@@ -38,6 +41,14 @@ class Scale:
         assert self.homography is not None
         x, y, w = (row[0] * points.real + row[1] * points.imag + row[2] for row in self.homography)
         return (x + 1j * y) / w
+
+    def is_marker(self, box: Box) -> bool:
+        """Whether a model has taken a marker for something. No animal lies on one, or it would have been refused."""
+        if not self.marker_mm:
+            return False
+        places = self.to_plane(np.array([complex(box[0] + box[2], box[1] + box[3]) / 2, *self.markers]))
+        size = path_length(self.to_plane(np.array([complex(*box[:2]), complex(*box[2:])])))
+        return bool(np.abs(places[1:] - places[0]).min() < 0.6 * self.marker_mm and size < 3 * self.marker_mm)
 
     def area_factor(self, point: complex) -> float:
         """Square millimetres in the pixel at `point`."""

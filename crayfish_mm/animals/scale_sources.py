@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +38,7 @@ def fixed_camera(path: Path, marker_mm: float) -> ScaleSource:
         if not math.isclose(across, down, rel_tol=0.005):
             return Scale(None, "not the marker's camera")
         markers = [marker / across for marker in scale.markers]
-        return replace(
-            scale, homography=homography @ np.diag([across, down, 1]), markers=markers, drift=scale.drift * across
-        )
+        return Scale(homography @ np.diag([across, down, 1]), markers=markers, drift=scale.drift * across)
 
     return scale_of
 

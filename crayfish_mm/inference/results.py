@@ -61,7 +61,8 @@ class Result(Instances):
         if self.sexed is not None:
             unmeasured = replace(measurer.blank, unit="px", doubts=("not outlined",))
             animals = with_sexes(animals, [replace(each, parts=()) for each in self.sexed], unmeasured)
-        return [measurer.finished(animal, self.scale) for animal in animals]
+        real = (animal for animal in animals if not (self.scale and self.scale.is_marker(animal.box)))
+        return [measurer.finished(animal, self.scale) for animal in real]
 
     def plot(self) -> Pixels:
         """The overlay, as a (height, width, 3) uint8 RGB array.

@@ -60,6 +60,11 @@ def test_each_photograph_has_its_own_scale_or_none(tmp_path, capsys):
     assert "b.jpg, have no sizes: no marker" in capsys.readouterr().err
 
 
+def test_a_marker_is_no_animal(tmp_path):
+    picture(tmp_path / "p" / "a.jpg", box("abdomen", 25, 25, 130, 120), *crayfish(300), marker=120)
+    assert measured(tmp_path / "p", "--marker-mm", 40)["doubts"].tolist() == [""]
+
+
 def test_a_ruler_or_a_sheet_gives_the_scale(tmp_path):
     rulers = {"a": [ruler("Ruler 5 cm", 100)], "b": [ruler("ruler", 100)], "c": []}
     for name, lines in rulers.items():

@@ -1,5 +1,6 @@
 """A group's results as plain values: means over runs, and gaps to the baseline."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -22,6 +23,7 @@ COMPARED = {
     "segm_mAP": "Mask mAP50-95",
     "sex_accuracy": "Sex accuracy",
 }
+_PLAIN_FOLDERS = {"annotations", "labels", "images", "train", "coco", "yolo", "voc", "labelme"}
 TRAINING = ("train_seconds", "peak_gpu_memory_mb", "gpu_utilisation")
 
 
@@ -55,7 +57,7 @@ def summarise(
         )
     root = next((run.settings.data.root for run in group.runs if run.settings), None)
     return {
-        "data": Path(root).name if root else "unknown data",
+        "data": data_name(Path(root)) if root else "unknown data",
         "images": [next(run.metrics["images"] for run in fold.runs if run.metrics) for fold in folds],
         "protocol": baseline.runs[0].metrics["protocol"],
         "classes": classes,
@@ -117,3 +119,16 @@ def _gaps(
             gap = paired_gap(both)
             gaps[key] = {**asdict(gap), "verdict": gap.verdict, "folds": len(both)}
     return gaps
+
+
+def data_name(root: Path) -> str:
+    """What to call the data in a caption: its folder's name, and not that of a file or of a folder such as `labels`."""
+    if re.fullmatch(r"sample(-sex|-varied)?(-v\d+)?", root.name) and (_is_drawn(root) or not root.exists()):
+        return "synthetic crayfish"
+    folders = root.parents if root.suffix.lower() in (".json", ".yaml", ".yml", ".txt") else (root, *root.parents)
+    name = next((each.name for each in folders if each.name.lower() not in _PLAIN_FOLDERS), "") or root.name
+    return f"{name} (synthetic)" if _is_drawn(root) else name
+
+
+def _is_drawn(root: Path) -> bool:
+    return (root / "synthetic_0000.jpg").is_file()

@@ -55,7 +55,8 @@ class AnimalWriter(Writer):
         if subject := self._subjects.get(name):
             reason = "several animals in view" if result.animals else "no animal found"
             blank = replace(self._blank, reason=reason, doubts=(reason,), unit="mm" if result.scale else "px")
-            view = result.animals[0] if len(result.animals) == 1 else blank
+            whole = [animal for animal in result.animals if animal.length] or result.animals  # A loose piece is none.
+            view = whole[0] if len(whole) == 1 else blank
             self._views[subject].append((image, view, self._page.picture_of(view, result) if self._page else None))
             self._views_left[subject] -= 1
             if not self._views_left[subject]:
