@@ -66,7 +66,7 @@ def midline(part: Part) -> Midline:
     for _ in range(2):
         line = _centred(line, body, grid.width)
     # The tips are as thin as limbs, so the line goes straight on to the end of the whole outline.
-    starts, ways = line[[1, -2]], np.array([unit(line[1] - line[2]), unit(line[-2] - line[-3])])
+    starts, ways = line[[1, -2]], np.array([unit(line[0] - line[1]), unit(line[-1] - line[-2])])
     most = np.repeat(np.abs(line[[0, -1]] - starts) + 1.5 * grid.width, len(_FAN))
     reaches = _reach(grid.mask, np.repeat(starts, len(_FAN)), np.outer(ways, _FAN).ravel(), most).reshape(2, -1)
     line[[0, -1]] = starts + ways * np.maximum(

@@ -103,7 +103,8 @@ def _split(dataset: Dataset, settings: Settings, start: StartingWeights | None) 
     options, checked = settings.data.split, [record for record in dataset.records if not record.model_made]
     asked = options.file or options.folds or options.ratios != SplitOptions().ratios
     held_out = any(record.split in ("val", "test") for record in checked) and not options.resplit
-    if (checked or settings.teacher) and len(checked) <= _TOO_FEW_TO_SPLIT and not (asked or held_out):
+    guided = checked or settings.teacher or any(record.prompted for record in dataset.records)
+    if guided and len(checked) <= _TOO_FEW_TO_SPLIT and not (asked or held_out):
         return replace(dataset, records=[replace(record, split="train") for record in dataset.records])
     cards = [start.card if start else None]
     if checked and settings.teacher not in (None, AUTO):  # It would pass on what it has learnt of val and test.

@@ -12,7 +12,7 @@ from crayfish_mm import CrayfishError, Predictor, label
 from crayfish_mm.cli import main
 from crayfish_mm.data.formats import read_dataset
 from crayfish_mm.labelling.review import checking_order
-from tests.toys import move_a_point, write_toys
+from tests.toys import DHBC, as_options, move_a_point, quick, write_toys
 
 
 @pytest.fixture
@@ -147,6 +147,9 @@ def test_a_box_and_a_point_become_outlines_that_no_model_replaces(hub, run, toy_
     assert run(sam=True)["to_check"] == ["000.jpg"]
     assert main(["predict", str(toy_run / "best.ckpt"), str(photos), "--format", "labelme", "--out", str(photos)]) == 0
     assert read(photos / "000.json") == outlined
+    (photos / "final.json").unlink()
+    assert main(["train", DHBC, *as_options(quick(photos, photos.parent / "from_boxes", epochs=1))]) == 0
+    assert read(photos.parent / "from_boxes/metrics.json")["split"] is None
 
 
 def test_the_order_prefers_doubt_and_then_what_is_unlike_the_ones_before():
