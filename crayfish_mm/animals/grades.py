@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from crayfish_mm.animals.record import TEXT_FIELDS, size_power
+from crayfish_mm.animals.record import LISTS, TEXT_FIELDS, size_power
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.names import value_key
 from crayfish_mm.common.text import describe, read_yaml
@@ -80,6 +80,8 @@ class Grades(BaseModel):
 def _check(name: str, condition: _Band | list[str], blank: Mapping[str, Any]) -> None:
     if name not in blank:
         raise ValueError(f"the animals have no field {name!r}. {suggest(name, blank)}")
+    if name in LISTS:
+        raise ValueError(f"{name} is a list, which a rule cannot test")
     if isinstance(condition, _Band):
         if name in TEXT_FIELDS:
             raise ValueError(f"{name} is a word, so it has no min or max")

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from crayfish_mm.animals.parts import Part, Points, evenly, fill, unit
 
 _GRID = 128  # Cells along the outline.
-_THIN = 0.3  # What is narrower than this share of the greatest width is a limb.
+_THIN = 0.2  # What is narrower than this share of the greatest width is a limb.
 _AROUND, _ALONG = 96, 13  # Points on the outline, and on the middle line.
 _PAIRS = np.arange(1, _AROUND // 5)
 _POWERS = np.vander(np.linspace(-1, 1, _ALONG - 2), 6)
 _SMOOTH = _POWERS @ np.linalg.pinv(_POWERS)  # Takes points to the nearest curve of the fifth degree.
 _RAY = np.linspace(0, 1, 65)
-_FAN = np.exp(1j * np.linspace(-0.2, 0.2, 9))
+_FAN = np.exp(1j * np.linspace(-0.5, 0.5, 17))
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,7 @@ def midline(part: Part) -> Midline:
     line = _between_tips(outline, body)
     for _ in range(2):
         line = _centred(line, body, grid.width)
-    # The tips are as thin as limbs, so the line goes straight on to the end of the whole outline.
-    starts, ways = line[[1, -2]], np.array([unit(line[0] - line[1]), unit(line[-1] - line[-2])])
-    most = np.repeat(np.abs(line[[0, -1]] - starts) + 1.5 * grid.width, len(_FAN))
-    reaches = _reach(grid.mask, np.repeat(starts, len(_FAN)), np.outer(ways, _FAN).ravel(), most).reshape(2, -1)
-    line[[0, -1]] = starts + ways * np.maximum(
-        (reaches * _FAN.real).max(axis=1), ((line[[0, -1]] - starts) / ways).real
-    )
+    line[[0, -1]] = _tip(grid, line[:3]), _tip(grid, line[:-4:-1])
     return Midline(grid.to_pixels(line), grid.width * grid.step, body_area, False)
 
 
@@ -125,6 +119,15 @@ def _centred(line: Points, body: NDArray[np.bool_], width: float) -> Points:
     most = np.full(len(inner), 0.75 * width)
     shift = (_reach(body, inner, across, most) - _reach(body, inner, -across, most)) / 2
     return np.concatenate([line[:1], _SMOOTH @ (inner + across * shift), line[-1:]])
+
+
+def _tip(grid: _Grid, end: Points) -> complex:
+    """A tip may be as thin as a limb, so the line goes on to the end of the whole outline. `end` starts at the tip."""
+    start, most = np.full(len(_FAN), end[1]), np.full(len(_FAN), abs(end[0] - end[1]) + 1.5 * grid.width)
+    ways = unit(end[1] - end[2]) * _FAN
+    way = unit(complex(ways @ _reach(grid.mask, start, ways, most) ** 3))  # Towards the middle of what lies ahead.
+    reach = (_reach(grid.mask, start, way * _FAN**0.25, most) * (_FAN**0.25).real).max()
+    return complex(end[1] + way * reach if reach else end[0])
 
 
 def _reach(mask: NDArray[np.generic], starts: Points, ways: Points, most: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -25,6 +25,7 @@ _COORDINATES = {
     "box": ("x1", "y1", "x2", "y2"),
     "gonad": ("gonad_x1", "gonad_y1", "gonad_x2", "gonad_y2"),
 }
+LISTS = (*_COORDINATES, *LINES, "doubts", "parts", "doubtful_parts")
 
 
 @dataclass(frozen=True)

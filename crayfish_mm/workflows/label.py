@@ -109,7 +109,8 @@ def _read_options(cfg_options: Mapping[str, Any]) -> ReadOptions:
 def _outline_prompts(dataset: Dataset, sam: Sam, keep_boxes: bool) -> int:
     """In how many files boxes or points became outlines. Sexing needs only boxes, so those of its classes stay."""
     rule = SexRule.for_classes(dataset.classes)
-    stay = dataset.classes if keep_boxes else (rule.animal, rule.female, rule.male) if rule else ()
+    sexing = [name for name in (rule.animal, rule.female, rule.male) if not role_of(name)] if rule else []
+    stay = dataset.classes if keep_boxes else sexing
     turned = {problem.image for problem in dataset.problems if problem.kind == "raw-frame"}
     drawn = [each for each in dataset.records if not each.model_made and each.name not in turned]
     in_labelme = [record for record in drawn if record.label_file.lower().endswith(".json") and record.image_id is None]

@@ -112,6 +112,7 @@ def test_views_from_above_and_below_share_a_row(tmp_path):
         ("length: {min: 3}", "is in mm, but the animals are in px"),
         ("score: {over: 3}", "over"),
         ("left_claw: absent", "present or missing"),
+        ("box: {min: 3}", "is a list"),
         ("score: high", "a band such as"),
     ],
 )
