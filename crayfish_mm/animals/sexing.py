@@ -44,6 +44,7 @@ class SexRule:
         add_scores: Whether the evidence for a sex is the sum of its two best scores on one spot, instead of the best.
             A DETR learns to give each object one box, so when two of its queries find a gonad they share its score.
         second_look: Whether a picture with weak evidence is run again, mirrored. See inference/second_look.py.
+        abdomen: That class, if `animal` is only the cephalothorax. The gonad lies where the two meet.
     """
 
     animal: str = "cray"
@@ -57,6 +58,7 @@ class SexRule:
     owner_margin: float = 0.2
     add_scores: bool = False
     second_look: bool = False
+    abdomen: str | None = None
 
     def __post_init__(self) -> None:
         if len({self.animal, self.female, self.male}) < 3:
@@ -103,12 +105,15 @@ class SexRule:
     def for_classes(cls, classes: Iterable[str]) -> "SexRule | None":
         """The default rule, if exactly one class has a usual name for each of animal, female and male.
 
-        In a model of parts with no class of whole animals, the cephalothorax stands for the animal.
+        In a model of parts with no class of whole animals, the trunk stands for the animal.
         """
         plain = {name: plain_name(name) for name in classes}
         animal, female, male = ([name for name in plain if plain[name] in usual] for usual in _USUAL_NAMES)
-        animal = animal or [name for name, role in part_roles(plain).items() if role == "cephalothorax"]
-        return cls(animal[0], female[0], male[0]) if len(animal) == len(female) == len(male) == 1 else None
+        if len(female) != 1 or len(male) != 1:
+            return None
+        if not animal and (parts := {role: name for name, role in part_roles(plain).items()}):
+            return cls(parts["cephalothorax"], female[0], male[0], abdomen=parts["abdomen"])
+        return cls(animal[0], female[0], male[0]) if len(animal) == 1 else None
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,8 @@ def sex_animals(boxes: ArrayLike, scores: ArrayLike, labels: Sequence[str], rule
     bodies = bodies[_distinct_boxes(boxes[bodies], rule.duplicate_iou)]
     if not bodies.size:
         return []
+    if rule.abdomen:
+        boxes[bodies] = _trunks(boxes[bodies], boxes[(names == rule.abdomen) & (scores >= rule.animal_score)])
     gonads = np.isin(names, [rule.female, rule.male]) & (scores > rule.gonad_noise)
     sites, evidence = _sites(boxes[gonads], scores[gonads], names[gonads] == rule.male, rule.add_scores)
     owners, ambiguous = _share_out(_fit(boxes[bodies], sites, rule), evidence, rule)
@@ -198,6 +205,16 @@ def ratio_of(counts: Counter[Any]) -> SexRatio:
     reach = _Z_95 * math.sqrt(female * male / total + _Z_95**2 / 4) / (total + _Z_95**2)
     interval = (middle - reach if female else 0.0, middle + reach if male else 1.0)
     return SexRatio(female, male, counts["undetermined"], female / total, interval)
+
+
+def _trunks(fronts: Floats, abdomens: Floats) -> Floats:
+    """Each cephalothorax's box, widened to take in the abdomen that it touches."""
+    margins = 0.1 * np.sqrt(box_areas(fronts))[:, None] * [-1, -1, 1, 1]
+    trunks = fronts.copy()
+    for front, back in best_matching(box_iou(fronts + margins, abdomens))[0]:
+        both = np.array([fronts[front], abdomens[back]])
+        trunks[front] = *both[:, :2].min(axis=0), *both[:, 2:].max(axis=0)
+    return trunks
 
 
 def _distinct_boxes(boxes: Floats, iou: float) -> NDArray[np.intp]:

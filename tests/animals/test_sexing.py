@@ -160,3 +160,10 @@ def test_sex_ratio_agrees_with_scipy(female, male):
 def test_sex_ratio_without_answers():
     ratio = ratio_of(Counter(undetermined=1))
     assert (ratio.undetermined, ratio.female_share, ratio.interval) == (1, None, None)
+
+
+def test_parts_and_gonads_need_no_class_of_whole_animals():
+    rule = SexRule.for_classes(["cephalothorax", "abdomen", "female", "male"])
+    boxes = [(100, 0, 200, 50), (10, 5, 99, 45), (90, 15, 110, 35), (100, 300, 200, 350)]
+    whole, front = sex_animals(boxes, [0.9] * 4, ["cephalothorax", "abdomen", "male", "cephalothorax"], rule)
+    assert (whole.sex, whole.box, front.reason) == ("male", (10, 0, 200, 50), "no gonad")
