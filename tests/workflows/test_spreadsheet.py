@@ -34,7 +34,7 @@ def run(*words):
 def measured(folder, *options):
     out = folder.parent / "out"
     assert run("measure", folder, "--out", out, *options) == 0
-    return pd.read_csv(out / "animals.csv").fillna({"doubts": ""})
+    return pd.read_csv(out / "animals.csv", dtype={"doubts": str}).fillna({"doubts": ""})
 
 
 def fish(y, tail=True):
