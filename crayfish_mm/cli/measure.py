@@ -6,10 +6,7 @@ from typing import Any
 
 from crayfish_mm.cli.options import MEASURING, add_cfg_options, add_json, add_measuring, add_views, given
 from crayfish_mm.cli.predict import print_animals, require_readable
-from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.inference.writers import DEFAULT_FORMATS
-
-_READ = "data.read."
 
 
 def add_to(commands: Any) -> None:
@@ -27,9 +24,7 @@ def add_to(commands: Any) -> None:
 def run(args: argparse.Namespace) -> dict[str, Any]:
     from crayfish_mm.workflows.measure import measure
 
-    for key in (key for key, _ in args.cfg_options if not key.startswith(_READ)):
-        raise CrayfishError(f"--cfg-options here takes only keys under data.read, not {key!r}")
-    read, out = {key.removeprefix(_READ): value for key, value in args.cfg_options}, args.out or Path("measurements")
+    read, out = dict(args.cfg_options), args.out or Path("measurements")
     formats = args.format or DEFAULT_FORMATS
     summary = measure(args.data, out, formats, args.views, read, keep_earlier=not args.out, **given(args, *MEASURING))
     unchecked = f", of which {count:,} have a model's unchecked labels" if (count := summary["model_labelled"]) else ""

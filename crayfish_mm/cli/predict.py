@@ -61,9 +61,7 @@ def run(args: argparse.Namespace) -> dict[str, Any]:
     print(f"Images: {summary['images']:,}. At score {predictor.conf:g} or more: {counts}\nWritten to {out}")
     print_animals(summary)
     print_label_counts(summary)
-    for reason in dict.fromkeys(summary["truncated"].values()):
-        cut = [image for image, why in summary["truncated"].items() if why == reason]
-        print(f"warning: {len(cut):,} of the images, such as {cut[0]}, are truncated: {reason}", file=sys.stderr)
+    _warn(summary["truncated"], "are truncated")
     require_readable(summary)
     return summary
 
@@ -80,9 +78,14 @@ def print_animals(summary: dict[str, Any]) -> None:
             print(f"Female share: {ratio['female_share']:.1%} (95% interval {low:.1%} to {high:.1%})")
     if grades := summary.get("grades"):
         print("Grades: " + ", ".join(f"{grade} {count:,}" for grade, count in grades.items()))
-    for reason in dict.fromkeys((unscaled := summary.get("without_scale", {})).values()):
-        images = [image for image, why in unscaled.items() if why == reason]
-        print(f"warning: {len(images):,} of the images, such as {images[0]}, have no sizes: {reason}", file=sys.stderr)
+    _warn(summary.get("without_scale", {}), "have no sizes")
+
+
+def _warn(reasons: dict[str, str], what: str) -> None:
+    """One line for each reason. `reasons` are by image."""
+    for reason in dict.fromkeys(reasons.values()):
+        images = [image for image, why in reasons.items() if why == reason]
+        print(f"warning: {len(images):,} of the images, such as {images[0]}, {what}: {reason}", file=sys.stderr)
 
 
 def print_label_counts(summary: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from pathlib import PurePosixPath
 
 from crayfish_mm.common.errors import CrayfishError
 
@@ -21,6 +22,11 @@ def name_key(name: str) -> str:
 def value_key(text: str) -> str:
     """A key for comparing cells. It ignores letter case, and 007, 7 and 7.0 are equal, as in a spreadsheet."""
     return re.sub(r"^0*(\d+?)([.,]0{1,2})?$", r"\1", name_key(text.strip().removeprefix("'")))
+
+
+def as_posix(written: str) -> PurePosixPath:
+    """A path as some file gives it, which may have been written on Windows."""
+    return PurePosixPath(written.strip().replace("\\", "/"))
 
 
 def animal_in(name: str, pattern: str) -> str:

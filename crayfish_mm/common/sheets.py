@@ -6,11 +6,11 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.images import IMAGE_SUFFIXES
-from crayfish_mm.common.names import name_key, value_key
+from crayfish_mm.common.names import as_posix, name_key, value_key
 from crayfish_mm.common.text import MAX_TEXT_BYTES, describe, read_text
 
 type Cells = list[list[str]]
@@ -172,7 +172,7 @@ class Sheet:
 
 def path_ends(name: str) -> list[str]:
     """`a/b/c.jpg` as `a/b/c`, `b/c` and `c`."""
-    path = PurePosixPath(name.strip().replace("\\", "/"))
+    path = as_posix(name)
     parts = (path.with_suffix("") if path.suffix.lower() in {*IMAGE_SUFFIXES, ".json"} else path).parts or ("",)
     return [value_key("/".join(parts[start:])) for start in range(len(parts))]
 

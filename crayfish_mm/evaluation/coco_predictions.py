@@ -12,10 +12,9 @@ from pycocotools import mask as coco_mask
 from pydantic import BaseModel, Field
 
 from crayfish_mm.common.errors import CrayfishError, suggest
-from crayfish_mm.common.names import name_key
+from crayfish_mm.common.names import as_posix, name_key
 from crayfish_mm.common.text import Coordinate, describe, read_json
 from crayfish_mm.data.formats.coco_schema import EMPTY_IS_NONE, CocoFile, CocoImage, CocoRle, polygon_pieces
-from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.geometry import rle_window
 from crayfish_mm.data.records import Dataset, Record
 from crayfish_mm.detection.shapes import Rle, pieces_to_rle, runs_to_rle

@@ -27,6 +27,12 @@ from crayfish_mm.evaluation.average_precision import RECALLS
 from crayfish_mm.evaluation.evaluator import Scores
 
 KINDS = {"bbox": "Boxes", "segm": "Masks"}
+MAP_NAMES = {
+    "bbox_mAP_50": "Box mAP50",
+    "bbox_mAP": "Box mAP50-95",
+    "segm_mAP_50": "Mask mAP50",
+    "segm_mAP": "Mask mAP50-95",
+}
 JOURNAL_DPI = 300
 _LOSS_WORDS = {"cls": "class", "bbox": "box", "dfl": "box side", "dn": "denoising", "aux": "auxiliary"}
 _MOST_CLASSES_NAMED = 20
@@ -39,9 +45,7 @@ def plain_text() -> Iterator[None]:
     """Names are drawn as typed: in any script, and never as mathematics."""
     font_manager.fontManager.addfont(font_path())
     families = ["DejaVu Sans", font_manager.FontProperties(fname=font_path()).get_name()]
-    with matplotlib.rc_context(
-        {"font.family": families, "text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
-    ):
+    with matplotlib.rc_context({"font.family": families, "text.parse_math": False, "text.usetex": False}):
         yield
 
 
@@ -70,8 +74,8 @@ def journal_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 def metric_words(key: str) -> str:
     """`Mask mAP50` for `segm_mAP_50`, and `Box loss` for `loss_box`."""
-    if match := re.fullmatch(r"(bbox|segm)_mAP(_50)?", key):
-        return f"{'Box' if match[1] == 'bbox' else 'Mask'} {'mAP50' if match[2] else 'mAP50-95'}"
+    if key in MAP_NAMES:
+        return MAP_NAMES[key]
     words = [_LOSS_WORDS.get(word, word) for word in key.split("_") if word != "loss"]
     return " ".join([*(words or ["total"]), "loss"]).capitalize()
 

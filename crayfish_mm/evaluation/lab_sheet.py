@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from crayfish_mm.common.errors import CrayfishError
-from crayfish_mm.common.names import animal_in, name_key, value_key
+from crayfish_mm.common.names import animal_in, as_posix, name_key, value_key
 from crayfish_mm.common.sheets import Sheet, path_ends
 
 _MOST_TABLE_BYTES = 128 * 2**20
@@ -37,6 +37,10 @@ class Joined:
             raise CrayfishError(f"{self.ours.path}: has animals in both px and mm")
         return units.pop() or "px"
 
+    def why_so_few(self) -> str:
+        """The end of an error message."""
+        return "".join(f"; {len(each):,} {reason}, such as {each[0]}" for reason, each in self.left_out.items())
+
 
 def join(
     animals: Path,
@@ -56,7 +60,7 @@ def join(
     ours, theirs = Sheet(animals, ["animal"], _MOST_TABLE_BYTES), Sheet(sheet, columns)
     rows = list(ours.rows)
     names, images = ([(text or "").removeprefix("'") for text in ours.texts(c, rows)] for c in ("animal", "image"))
-    subjects = [value_key(animal_in(image.replace("\\", "/"), views)) if views else None for image in images]
+    subjects = [value_key(animal_in(str(as_posix(image)), views)) if views else None for image in images]
     wanted = [
         [*path_ends(name), *path_ends(image), *filter(None, [subject])]
         for name, image, subject in zip(names, images, subjects, strict=True)

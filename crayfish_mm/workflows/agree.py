@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from crayfish_mm.animals.grades import CHECK
 from crayfish_mm.animals.record import TEXT_FIELDS, size_power
 from crayfish_mm.animals.sexing import sex_named
 from crayfish_mm.common.errors import CrayfishError
@@ -17,7 +18,7 @@ from crayfish_mm.evaluation.agreement import categorical_agreement, numeric_agre
 from crayfish_mm.evaluation.lab_sheet import Joined, join
 
 _MILLIMETRES = {"mm": 1, "cm": 10, "m": 1000, "mm2": 1, "cm2": 100}
-_NO_ANSWERS = ("undetermined", "unknown", "check")
+_NO_ANSWERS = ("undetermined", "unknown", CHECK)
 _MOST_CATEGORIES = 30
 
 
@@ -92,6 +93,5 @@ def _complete(table: pd.DataFrame, joined: Joined, ours: str, theirs: str) -> pd
     if blank := table["animal"][table.isna().any(axis=1)].tolist():
         joined.left_out["animals with a blank value"] = blank
     if (table := table.dropna())["group"].nunique() < 3:
-        reasons = "".join(f"; {len(each):,} {reason}, such as {each[0]}" for reason, each in joined.left_out.items())
-        raise CrayfishError(f"fewer than 3 animals have both {ours} and {theirs!r}{reasons}")
+        raise CrayfishError(f"fewer than 3 animals have both {ours} and {theirs!r}{joined.why_so_few()}")
     return table

@@ -44,7 +44,7 @@ def fit(
     for path in (each for each in (figure, figure.with_suffix(".pdf")) if each.exists() and not out.exists()):
         raise CrayfishError(f"{path}: is in the way; move it, or give another --out")
     joined = join(Path(animals), Path(sheet), [column], **joining)
-    ours, rows, left_out = joined.ours, joined.our_rows, dict(joined.left_out)
+    ours, rows, left_out = joined.ours, joined.our_rows, joined.left_out
     if name in ours.header and f"{name}_low" not in ours.header:
         raise CrayfishError(f"the animals already have a field {name!r}; give the estimate another with --name")
     sizes = [each for each in ours.header if size_power(each) and f"{each}_low" not in ours.header]
@@ -64,8 +64,8 @@ def fit(
         left_out["animals with a blank value"] = pd.Series(joined.names)[~usable].tolist()
     table, values, groups = table[usable], values[usable], pd.Series(joined.groups, dtype=str)[usable]
     if groups.nunique() < (fewest := FEWEST_ANIMALS + len(using or ())):
-        reasons = "".join(f"; {len(each):,} {reason}, such as {each[0]}" for reason, each in left_out.items())
-        raise CrayfishError(f"a fit needs {fewest} animals or more, but only {groups.nunique()} can be used{reasons}")
+        found = f"only {groups.nunique()} can be used{joined.why_so_few()}"
+        raise CrayfishError(f"a fit needs {fewest} animals or more, but {found}")
 
     about = dict(name=name, unit=joined.unit, value_unit=joined.theirs.unit(column))
     choose, log = not using, bool((values > 0).all())

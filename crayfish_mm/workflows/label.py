@@ -13,7 +13,6 @@ from crayfish_mm.common.files import PathLike, cache_folder
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.common.processes import say
-from crayfish_mm.config import override, parse
 from crayfish_mm.data.check.page import default_page, spare_other_file
 from crayfish_mm.data.formats import ReadOptions, read_dataset, require_no_errors, scan_dataset
 from crayfish_mm.data.formats.labelme import labelme_content
@@ -36,7 +35,6 @@ from crayfish_mm.training.starter import STARTER, STARTER_CLASSES
 from crayfish_mm.workflows.teach import AUTO, labels_key, train_teacher
 
 _ENOUGH_TO_IMPROVE_THE_STARTER = 3
-_READ = "data.read."
 # Points are about to become outlines.
 _NO_OBSTACLE = ("many-without-area",)
 
@@ -80,7 +78,7 @@ def label(
         keep_boxes: Leave a person's boxes as they are.
         cfg_options: How to read the folder's labels, such as `{"data.read.empty": "skip"}`.
     """
-    root, reading = Path(data), _read_options(cfg_options or {})
+    root, reading = Path(data), ReadOptions.from_cfg_options(cfg_options or {})
     if not root.is_dir():
         raise CrayfishError(f"{root}: not a folder. Give the folder that holds the photographs")
     page = Path(page) if page else default_page(root, "labelling")
@@ -98,12 +96,6 @@ def label(
         wanted = classes or (() if model else own.classes)
         summary |= _write_prelabels(_labeller(predictor, wanted, outliner), images, dataset.root)
     return summary | _review(scan_dataset(root, reading, labels_needed=False), page)
-
-
-def _read_options(cfg_options: Mapping[str, Any]) -> ReadOptions:
-    if others := [key for key in cfg_options if not key.startswith(_READ)]:
-        raise CrayfishError(f"labelling takes only the keys of data.read, not {others[0]}")
-    return parse(ReadOptions, override({}, {key.removeprefix(_READ): value for key, value in cfg_options.items()}))
 
 
 def _outline_prompts(dataset: Dataset, sam: Sam, keep_boxes: bool) -> int:

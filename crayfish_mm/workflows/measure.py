@@ -14,7 +14,6 @@ from crayfish_mm.animals.scale_sources import is_ruler
 from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import Photo, read_image
-from crayfish_mm.config import parse
 from crayfish_mm.data.formats import ReadOptions, read_dataset
 from crayfish_mm.data.records import Dataset
 from crayfish_mm.data.sample import locate
@@ -22,23 +21,24 @@ from crayfish_mm.detection.card import ModelCard
 from crayfish_mm.detection.masks import OutlineMask
 from crayfish_mm.inference.predictor import Predictor
 from crayfish_mm.inference.results import Result
-from crayfish_mm.workflows.predict import write_results
+from crayfish_mm.inference.writers import DEFAULT_FORMATS
+from crayfish_mm.workflows.predict import distinct_names, write_results
 
 
 def measure(
     data: str | Path,
     out: Path,
-    formats: Collection[str] = ("csv", "jsonl", "overlay"),
+    formats: Collection[str] = DEFAULT_FORMATS,
     views: str | None = None,
-    read: Mapping[str, Any] | None = None,
+    cfg_options: Mapping[str, Any] | None = None,
     sex_model: Path | None = None,
     keep_earlier: bool = False,
     **measuring: Any,
 ) -> dict[str, Any]:
-    """`read` are the settings of `data.read`, and `measuring` those of `Predictor`."""
-    dataset = read_dataset(locate(data), parse(ReadOptions, dict(read or {})))
+    """`cfg_options` are keys under `data.read`, and `measuring` the options of `Predictor`."""
+    dataset = read_dataset(locate(data), ReadOptions.from_cfg_options(cfg_options or {}))
     labels = _Labels(dataset, Predictor(sex_model) if sex_model else None, measuring)
-    images = {path: Path(record.name) for path, record in labels.records.items()}
+    images = distinct_names({path: Path(record.name) for path, record in labels.records.items()})
     summary = write_results(labels, images, out, formats, views, keep_earlier)
     return summary | {"model_labelled": sum(record.model_made for record in dataset.records)}
 

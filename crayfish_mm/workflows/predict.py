@@ -51,7 +51,12 @@ def list_images(sources: Sequence[Path], out: Path) -> dict[Path, Path]:
             names |= {image: image.relative_to(source) for image in images}
         else:
             raise CrayfishError(f"{source}: no images in this folder")
-    own, seen = set(map(_stem_key, names.values())), set[str]()
+    return distinct_names(names)
+
+
+def distinct_names(names: Mapping[Path, Path]) -> dict[Path, Path]:
+    """Number the names that differ only in their ending or case, whose outputs would replace each other."""
+    names, own, seen = dict(names), set(map(_stem_key, names.values())), set[str]()
     for image, name in names.items():
         if _stem_key(name) in seen:
             numbered = (name.with_stem(f"{name.stem}_{number}") for number in count(2))

@@ -127,7 +127,7 @@ def test_info(toy_run, command):
         ("predict run toys", "best.ckpt?"),
         ("predict run/best.ckpt nothing.jpg", "nothing.jpg: no such file"),
         ("predict run/best.ckpt toys --conf 25", "from 0 to 1"),
-        ("predict run/best.ckpt toys --views (.)", "sexes animals"),
+        ("predict run/best.ckpt toys --views (.", "not a regular expression"),
     ],
 )
 def test_mistakes_get_a_short_message(arguments, cause, toys, toy_run, tmp_path, monkeypatch, capsys):

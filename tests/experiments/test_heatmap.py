@@ -90,7 +90,7 @@ def test_both_families_side_by_side_with_true_boxes(toy_run, toys, tmp_path, com
     assert Image.open(made["sheet"]).width > 2 * Image.open(made["sheet"]).height
 
     rows = []
-    monkeypatch.setattr(heatmap, "plot_panels", lambda path, panels: rows.append(panels[0]))
+    monkeypatch.setattr(heatmap, "plot_panels", lambda path, panels, heat: rows.append(panels[0]))
     made = command(*arguments, "--images", toys, "--limit", 2)
     assert (made["of"], len(made["files"])) == (len(card.images["val"]), 2)
     val = json.loads((toy_run / "split.json").read_text())["val"]

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, TypeAdapter
 
 from crayfish_mm.common.images import MAX_PIXELS
+from crayfish_mm.common.names import as_posix
 from crayfish_mm.common.text import Coordinate
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.coco_schema import (
@@ -20,7 +21,7 @@ from crayfish_mm.data.formats.coco_schema import (
     CocoRle,
     polygon_pieces,
 )
-from crayfish_mm.data.formats.folder import as_posix, normal, split_in_name
+from crayfish_mm.data.formats.folder import normal, split_in_name
 from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels, MissingImageError, Shape, is_confidence
 from crayfish_mm.data.formats.options import AnnotationFile, ReadOptions
 from crayfish_mm.data.formats.whole_set import CORNERS, look_like_corners, require_corners

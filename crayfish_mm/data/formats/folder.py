@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES, find_files
+from crayfish_mm.common.names import as_posix
 
 _LABEL_FOLDER = re.compile(r"annotations?|labels?|labelme|jsons?|xmls?", re.IGNORECASE)
 MASK_FOLDER = re.compile(
@@ -36,10 +37,6 @@ def split_named(names: Sequence[str]) -> str | None:
 def split_in_name(file: Path) -> str | None:
     """The split that a word of a file's name stands for, as in `instances_val2017.json`."""
     return split_named(re.split(r"[-_. ]", file.stem))
-
-
-def as_posix(written: str) -> PurePosixPath:
-    return PurePosixPath(written.strip().replace("\\", "/"))
 
 
 def normal(path: Path) -> Path:

@@ -17,10 +17,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from crayfish_mm.common.files import cache_folder, replacing, write_json
 from crayfish_mm.common.images import ImageError, open_image, read_image
+from crayfish_mm.common.names import as_posix
 from crayfish_mm.common.text import Coordinate, limit_points, read_json
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats import isat
-from crayfish_mm.data.formats.folder import as_posix
 from crayfish_mm.data.formats.image_labels import IGNORED, DrawnOn, FolderLabels, ImageLabels, Shape
 from crayfish_mm.data.formats.prelabels import CHECKED, Origin, as_prelabel, mark_of, origin_of
 from crayfish_mm.data.records import Instance, Record

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES
-from crayfish_mm.common.names import name_key
+from crayfish_mm.common.names import as_posix, name_key
 from crayfish_mm.common.text import read_json, read_lines, read_yaml
-from crayfish_mm.data.formats.folder import Folder, as_posix, split_named
+from crayfish_mm.data.formats.folder import Folder, split_named
 from crayfish_mm.data.formats.image_labels import FolderLabels
 
 Names = dict[int, str]

@@ -1,10 +1,14 @@
 """How to read a folder of labels: the config's `data.read`."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt
 
-from crayfish_mm.config import Section
+from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.config import Section, override, parse
+
+_PREFIX = "data.read."
 
 
 class AnnotationFile(Section):
@@ -55,3 +59,10 @@ class ReadOptions(Section):
     keypoints: tuple[NonNegativeInt, NonNegativeInt] | None = None
     exclude: tuple[str, ...] = ()
     files: tuple[AnnotationFile, ...] = ()
+
+    @classmethod
+    def from_cfg_options(cls, cfg_options: Mapping[str, Any]) -> "ReadOptions":
+        """From keys such as `data.read.empty`, for a command that reads labels but has no config."""
+        if others := [key for key in cfg_options if not key.startswith(_PREFIX)]:
+            raise CrayfishError(f"this command takes only the keys of data.read, not {others[0]}")
+        return parse(cls, override({}, {key.removeprefix(_PREFIX): value for key, value in cfg_options.items()}))

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from crayfish_mm.common.files import replacing
+from crayfish_mm.common.names import as_posix
 from crayfish_mm.common.text import read_json
 from crayfish_mm.data.formats import labelme
-from crayfish_mm.data.formats.folder import Folder, as_posix, normal
+from crayfish_mm.data.formats.folder import Folder, normal
 from crayfish_mm.data.formats.image_labels import FolderLabels
 from crayfish_mm.data.formats.prelabels import Origin, has_notes, mark_of, origin_of
 

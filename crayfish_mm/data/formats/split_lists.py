@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from crayfish_mm.common.images import IMAGE_SUFFIXES
+from crayfish_mm.common.names import as_posix
 from crayfish_mm.common.text import read_lines
-from crayfish_mm.data.formats.folder import Folder, as_posix, in_common, split_in_name, split_named
+from crayfish_mm.data.formats.folder import Folder, in_common, split_in_name, split_named
 from crayfish_mm.data.formats.image_labels import FolderLabels, ImageLabels
 from crayfish_mm.data.records import SPLITS
 

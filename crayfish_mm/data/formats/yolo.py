@@ -11,10 +11,11 @@ import numpy as np
 from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, model_validator
 
 from crayfish_mm.common.images import find_images
+from crayfish_mm.common.names import as_posix
 from crayfish_mm.common.text import Coordinate, limit_points, read_lines, read_yaml
 from crayfish_mm.data import geometry
 from crayfish_mm.data.formats.classes import is_background
-from crayfish_mm.data.formats.folder import Folder, as_posix, normal, split_in_name, split_named
+from crayfish_mm.data.formats.folder import Folder, normal, split_in_name, split_named
 from crayfish_mm.data.formats.foreign import DOTA_ROW
 from crayfish_mm.data.formats.image_labels import IGNORED, FolderLabels, ImageLabels, Shape, is_confidence
 from crayfish_mm.data.formats.name_lists import Names, find_names, named_like_a_list, possible_list

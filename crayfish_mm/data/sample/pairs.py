@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crayfish_mm.animals.markers import CELLS, DICTIONARY
+from crayfish_mm.animals.midline import path_length
 from crayfish_mm.common.files import write_csv
 from crayfish_mm.common.images import Pixels, write_jpeg
 from crayfish_mm.common.staging import new_folder
@@ -38,13 +39,11 @@ class TableView:
 
     @property
     def length_mm(self) -> float:
-        return float(np.abs(np.diff(self.animal.spine)).sum()) / _DOTS
+        return path_length(self.animal.spine) / _DOTS
 
 
-def draw_view(
-    seed: int, index: int, from_below: bool, most_tilt: float = 30, markers: int = 1, size: tuple[int, int] = _SIZE
-) -> TableView:
-    """Animal number `index`, by a camera that is tilted by up to `most_tilt` degrees, from 220 to 440 mm away."""
+def draw_view(seed: int, index: int, from_below: bool, markers: int = 1, size: tuple[int, int] = _SIZE) -> TableView:
+    """Animal number `index`, by a camera that is tilted by up to 30 degrees, from 220 to 440 mm away."""
     own, rng = np.random.default_rng([seed, index]), np.random.default_rng([seed, index, 1 + from_below])
     pose, coat, length, sex = (
         random_pose(own),
@@ -65,7 +64,7 @@ def draw_view(
         corner = middle + place * _DOTS - (1 + 1j) * len(marker) / 2
         table[int(corner.imag) :, int(corner.real) :][: len(marker), : len(marker)] = marker[..., None]
 
-    lean = np.radians(rng.uniform(0, most_tilt)) * np.exp(2j * np.pi * rng.random())
+    lean = np.radians(rng.uniform(0, 30)) * np.exp(2j * np.pi * rng.random())
     rotation = (
         cv2.Rodrigues(np.array([lean.real, lean.imag, 0]))[0] @ cv2.Rodrigues(np.array([0, 0, rng.normal(0, 0.1)]))[0]
     )

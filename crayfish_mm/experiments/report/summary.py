@@ -10,19 +10,14 @@ from typing import Any
 import numpy as np
 
 from crayfish_mm.evaluation.bootstrap import Floats, Seeds, draw_resamples, paired_gap, resampled_scores
+from crayfish_mm.evaluation.figures import MAP_NAMES
 from crayfish_mm.experiments.report.groups import Fold, Group, Variant
 from crayfish_mm.experiments.report.runs import Run
 from crayfish_mm.experiments.report.scores import evaluator_for
 
 RATES = {"precision": "P", "recall": "R", "f1": "F1", "mAP_50": "mAP50", "mAP": "mAP50-95"}
 SCORES = [*(f"{kind}_{rate}" for kind in ("bbox", "segm") for rate in RATES), "sex_accuracy", "sex_undetermined"]
-COMPARED = {
-    "bbox_mAP_50": "Box mAP50",
-    "bbox_mAP": "Box mAP50-95",
-    "segm_mAP_50": "Mask mAP50",
-    "segm_mAP": "Mask mAP50-95",
-    "sex_accuracy": "Sex accuracy",
-}
+COMPARED = {**MAP_NAMES, "sex_accuracy": "Sex accuracy"}
 _PLAIN_FOLDERS = {"annotations", "labels", "images", "train", "coco", "yolo", "voc", "labelme"}
 TRAINING = ("train_seconds", "peak_gpu_memory_mb", "gpu_utilisation")
 

@@ -52,7 +52,7 @@ class AnimalWriter(Writer):
             self._write_cells = files.enter_context(workbook_rows(folder / "animals.xlsx", columns))
 
     def add(self, image: Path, name: Path, result: Result) -> None:
-        if subject := self._subjects.get(name):
+        if (subject := self._subjects.get(name)) is not None:
             reason = "several animals in view" if result.animals else "no animal found"
             blank = replace(self._blank, reason=reason, doubts=(reason,), unit="mm" if result.scale else "px")
             whole = [animal for animal in result.animals if animal.length] or result.animals  # A loose piece is none.

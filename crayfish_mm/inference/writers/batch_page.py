@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from crayfish_mm.animals.grades import CHECK
 from crayfish_mm.animals.record import Animal
 from crayfish_mm.common.images import Pixels
 from crayfish_mm.detection.pages import write_html
@@ -26,7 +27,6 @@ class BatchPage:
     def __init__(self, blank: Animal) -> None:
         self._unit = blank.unit
         self._sizes = {name: array("f") for name in ("length", *list(blank.estimates)[::3])}
-        self._grades: Counter[str] = Counter()
         self._doubts: Counter[str] = Counter()
         self._doubtful: list[tuple[str, tuple[str, ...], str | None]] = []
         self._plotted: tuple[Result, Pixels] | None = None
@@ -48,7 +48,6 @@ class BatchPage:
         return base64.b64encode(file.getvalue()).decode()
 
     def add(self, name: str, animal: Animal, picture: str | None) -> None:
-        self._grades.update([animal.grade] if animal.grade else [])
         self._doubts.update(reasons := reasons_to_check(animal))
         if reasons and len(self._doubtful) < _MOST_PICTURES:
             self._doubtful.append((name, reasons, picture))
@@ -58,7 +57,8 @@ class BatchPage:
 
     def write(self, path: Path, title: str, summary: Mapping[str, Any]) -> None:
         names = {key: f"Length ({self._unit})" if key == "length" else f"{key}, estimated" for key in self._sizes}
-        words = [title, *names.values(), *self._grades, *self._doubts, *(name for name, _, _ in self._doubtful)]
+        grades = summary.get("grades", {})
+        words = [title, *names.values(), *grades, *self._doubts, *(name for name, _, _ in self._doubtful)]
         write_html(
             path,
             "inference/writers/animals.html",
@@ -69,7 +69,7 @@ class BatchPage:
             counts=summary["animals"],
             sexes=summary.get("sex_ratio"),
             sizes={names[key]: _distribution(values) for key, values in self._sizes.items() if values},
-            grades=self._grades.most_common(),
+            grades=list(grades.items()),
             doubts=self._doubts.most_common(),
             doubtful=self._doubtful,
             most=_MOST_PICTURES,
@@ -77,7 +77,7 @@ class BatchPage:
 
 
 def reasons_to_check(animal: Animal) -> tuple[str, ...]:
-    return animal.doubts or (("grade depends on something unknown",) if animal.grade == "check" else ())
+    return animal.doubts or (("grade depends on something unknown",) if animal.grade == CHECK else ())
 
 
 def _distribution(values: "array[float]") -> dict[str, Any]:
