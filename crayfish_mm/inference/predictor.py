@@ -223,9 +223,10 @@ class Predictor:
         return replace(found, measurer=self.measurer)
 
     def read(self, source: ImageSource) -> Photo:
-        """Decode a file no larger than the network needs."""
+        """Decode a file no larger than the network and the markers need. Decoding it twice would cost more."""
         with open_image(source) as image:
-            return replace(from_pil(image, self.plan(*image.size).long_side_needed), source=source)
+            long_side = max(self.plan(*image.size).long_side_needed, DETAIL * self.measurer.reads_pixels)
+            return replace(from_pil(image, long_side), source=source)
 
     def plan(self, width: int, height: int) -> ResizePlan:
         """How a picture is resized for the first look at it."""
@@ -240,9 +241,8 @@ class Predictor:
             return image
         if isinstance(image, str | os.PathLike):
             photo = self.read(Path(image))
-            detailed = photo.at_least(DETAIL) if self.measurer.reads_pixels else photo
-            kept = detailed if for_overlay and self.measurer.reads_pixels else Path(image)
-            return Loaded(photo, kept, self.measurer.scale_of(detailed))
+            kept = photo if for_overlay and self.measurer.reads_pixels else Path(image)
+            return Loaded(photo, kept, self.measurer.scale_of(photo))
         if isinstance(image, Image.Image):
             image = from_pil(image)
         if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
