@@ -4,44 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
-from crayfish_mm.animals.record import LISTS, TEXT_FIELDS, size_power
-from crayfish_mm.common.errors import CrayfishError, suggest
-from crayfish_mm.common.names import value_key
+from crayfish_mm.animals.rules import Rule, check_rules, first_outcome
+from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.text import describe, read_yaml
 
 CHECK, UNGRADED = "check", "ungraded"
 
-_UNKNOWN = (None, "unknown", "undetermined")
-_CLAW_STATES = ("present", "missing", "unknown")
-_WORDS = {"sex": ("female", "male", "undetermined"), "left_claw": _CLAW_STATES, "right_claw": _CLAW_STATES}
 
-
-class _Band(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    min: float | None = None
-    max: float | None = None
-    below: float | None = None
-
-    def holds(self, value: float) -> bool:
-        too_low = self.min is not None and value < self.min
-        too_high = (self.max is not None and value > self.max) or (self.below is not None and value >= self.below)
-        return not too_low and not too_high
-
-
-class _Rule(BaseModel):
-    grade: str = Field(min_length=1)
-    when: dict[str, _Band | list[str]]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _conditions(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        when = {key: [each] if isinstance(each, str) else each for key, each in values.items() if key != "grade"}
-        return {"grade": values.get("grade"), "when": when}
+class _GradeRule(Rule):
+    outcome_key = "grade"
 
 
 class Grades(BaseModel):
@@ -50,61 +23,22 @@ class Grades(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     unit: Literal["mm", "px"] = "mm"
-    grades: list[_Rule] = Field(min_length=1)
+    grades: list[_GradeRule] = Field(min_length=1)
 
     @classmethod
     def read(cls, path: Path, blank: Mapping[str, Any], estimated: set[str]) -> Self:
         """`blank` is a record with the fields and the unit that the animals will have."""
         try:
             grades = cls.model_validate(read_yaml(path))
-            for rule in grades.grades:
-                for name, condition in rule.when.items():
-                    _check(name, condition, blank)
-                    if size_power(name) and name not in estimated and grades.unit != blank["unit"]:
-                        raise ValueError(f"its {name} is in {grades.unit}, but the animals are in {blank['unit']}")
+            check_rules(grades.grades, grades.unit, blank, estimated)
         except (ValueError, OSError) as error:
             raise CrayfishError(f"{path}: {describe(error)}") from None
         return grades
 
+    @property
+    def names(self) -> list[str]:
+        """Every grade that an animal can get."""
+        return [*(rule.outcome for rule in self.grades), CHECK, UNGRADED]
+
     def __call__(self, record: Mapping[str, Any]) -> str:
-        """An animal goes to `check` if it has doubts, or if something that is not known would decide."""
-        if record["doubts"]:
-            return CHECK
-        for rule in self.grades:
-            verdicts = {_holds(name, condition, record) for name, condition in rule.when.items()}
-            if False not in verdicts:
-                return CHECK if None in verdicts else rule.grade
-        return UNGRADED
-
-
-def _check(name: str, condition: _Band | list[str], blank: Mapping[str, Any]) -> None:
-    if name not in blank:
-        raise ValueError(f"the animals have no field {name!r}. {suggest(name, blank)}")
-    if name in LISTS:
-        raise ValueError(f"{name} is a list, which a rule cannot test")
-    if isinstance(condition, _Band):
-        if name in TEXT_FIELDS:
-            raise ValueError(f"{name} is a word, so it has no min or max")
-    elif name in _WORDS:
-        for word in {*map(value_key, condition)} - {*_WORDS[name]}:
-            raise ValueError(f"{name} is {' or '.join(_WORDS[name])}, not {word!r}")
-    elif name not in TEXT_FIELDS and not all(each.isdecimal() for each in condition):
-        raise ValueError(f"{name} takes whole numbers, or a band such as {{min: 20, below: 30}}, not {condition[0]!r}")
-
-
-def _holds(name: str, condition: _Band | list[str], record: Mapping[str, Any]) -> bool | None:
-    """None if it depends on what is not known."""
-    value = record[name]
-    if name == "missing_claws":  # A claw that is out of sight may be missing too.
-        possible = range(value, value + [record["left_claw"], record["right_claw"]].count("unknown") + 1)
-        verdicts = {_matches(condition, each) for each in possible}
-        return verdicts.pop() if len(verdicts) == 1 else None
-    if value in _UNKNOWN:
-        return True if isinstance(condition, list) and value in map(value_key, condition) else None
-    return _matches(condition, value)
-
-
-def _matches(condition: _Band | list[str], value: Any) -> bool:
-    return (
-        condition.holds(value) if isinstance(condition, _Band) else value_key(str(value)) in map(value_key, condition)
-    )
+        return first_outcome(self.grades, record, CHECK, UNGRADED)

@@ -82,6 +82,14 @@ class Measurer:
         if not self._has_masks:
             raise CrayfishError("measuring needs a model that outlines animals; this one finds boxes only")
 
+    @property
+    def grade_names(self) -> list[str]:
+        return self._grades.names if self._grades else []
+
+    @property
+    def has_scale(self) -> bool:
+        return self._source is not None
+
     def uniform(self, mm_per_pixel: float | None) -> Scale | None:
         """A scale for one call, in place of the usual one."""
         if not checked_size(mm_per_pixel) or not mm_per_pixel:

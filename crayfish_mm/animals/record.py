@@ -1,7 +1,7 @@
 """The one record of an animal, for every kind of model and for photographs and streams alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -123,6 +123,15 @@ class Animal:
     def missing_claws(self) -> int:
         return [self.left_claw.state, self.right_claw.state].count("missing")
 
+    def placed_as(self, view: "Animal", shift: complex) -> "Animal":
+        """With the points and boxes of `view`, moved by x + iy. Its measures stay its own."""
+        points = {name: _moved(getattr(view, name), shift) for name in ("box", "gonad", "axis", "cut", *LINES)}
+        left, right = (
+            replace(own, joint=_moved(seen.joint, shift), axis=_moved(seen.axis, shift))
+            for own, seen in zip(self.claws.values(), view.claws.values(), strict=True)
+        )
+        return replace(self, **points, left_claw=left, right_claw=right)
+
     def to_dict(self) -> dict[str, Any]:
         """Plain, rounded values. The fields about parts or sex are left out if the model cannot find those."""
         record: dict[str, Any] = {}
@@ -146,6 +155,10 @@ class Animal:
         record |= {"box": _rounded(self.box), "parts": list(self.parts)}
         return record | ({"doubtful_parts": list(self.doubtful_parts)} if self.from_parts else {})
 
+    def to_event(self) -> dict[str, Any]:
+        """`to_dict` for a stream, without its outline and its places among the instances."""
+        return {key: value for key, value in self.to_dict().items() if not key.endswith(("parts", *LINES))}
+
 
 def size_power(name: str) -> int:
     """1 for the name of a length or width, 2 for that of an area, and 0 for any other field."""
@@ -167,6 +180,13 @@ def table_cells(record: dict[str, Any]) -> dict[str, Any]:
         elif key not in LINES:
             cells[key] = "; ".join(map(str, value)) if isinstance(value, list) else value
     return cells
+
+
+def _moved(points: Any, shift: complex) -> Any:
+    """A point, a box, or any nesting of them."""
+    if points and isinstance(points[0], tuple):
+        return tuple(_moved(each, shift) for each in points)
+    return points and tuple(value + (shift.real, shift.imag)[index % 2] for index, value in enumerate(points))
 
 
 def _rounded(value: Any, digits: int = 2) -> Any:

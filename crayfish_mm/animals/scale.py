@@ -42,6 +42,13 @@ class Scale:
         x, y, w = (row[0] * points.real + row[1] * points.imag + row[2] for row in self.homography)
         return (x + 1j * y) / w
 
+    def cropped(self, corner: complex) -> "Scale":
+        """The scale of the part of its picture that starts at `corner`."""
+        if self.homography is None:
+            return self
+        shift = np.array([[1, 0, corner.real], [0, 1, corner.imag], [0, 0, 1]])
+        return replace(self, homography=self.homography @ shift, markers=[each - corner for each in self.markers])
+
     def is_marker(self, box: Box) -> bool:
         """Whether a model has taken a marker for something. No animal lies on one, or it would have been refused."""
         if not self.marker_mm:

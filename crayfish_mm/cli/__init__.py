@@ -84,6 +84,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args, unknown = parser.parse_known_args(argv)
     if unknown:
         parser.exit(2, f"crayfish: error: unknown argument {unknown[0]!r}. {suggest(unknown[0], args.options)}\n")
+    args.words = sys.argv[1:] if argv is None else argv
     return args
 
 

@@ -54,6 +54,9 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     sample.add_argument("--varied", action="store_true", help="any build, colour and view, among clutter")
     sample.add_argument("--video", action="store_true", help="a conveyor video and its truth, for `crayfish stream`")
     sample.add_argument(
+        "--hard", nargs="+", default=(), metavar="NAME", help="with --video: crawling, heaps, blur, uneven or plain"
+    )
+    sample.add_argument(
         "--pairs", action="store_true", help="each animal from above and below, with a marker and a sheet"
     )
     sample.add_argument("--animals", type=_count, metavar="N", help="in the video or the pairs (default: 20)")
@@ -190,6 +193,8 @@ def _sample(args: argparse.Namespace) -> None:
 
     if (args.images if args.video or args.pairs else args.animals) is not None:
         raise CrayfishError("--animals goes with --video or --pairs, and --images without them")
+    if args.hard and not args.video:
+        raise CrayfishError("--hard goes with --video")
     if args.pairs:
         from crayfish_mm.data.sample.pairs import write_pairs
 
@@ -203,7 +208,7 @@ def _sample(args: argparse.Namespace) -> None:
     if args.video:
         from crayfish_mm.data.sample.conveyor import write_conveyor
 
-        video = write_conveyor(args.out, 20 if args.animals is None else args.animals, args.seed, args.sex)
+        video = write_conveyor(args.out, 20 if args.animals is None else args.animals, args.seed, args.sex, args.hard)
         print(f"Wrote {video} and its truth, {video.with_suffix('.json')}")
         return
     write_sample(args.out, args.images, args.seed, args.sex, varied=args.varied)

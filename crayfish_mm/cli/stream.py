@@ -4,15 +4,19 @@ import argparse
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crayfish_mm.cli.options import MEASURING, add_device, add_measuring, add_threads, add_zoom, given
+from crayfish_mm.cli.settings_file import read_settings
 from crayfish_mm.common.errors import CrayfishError
 
 if TYPE_CHECKING:
     from crayfish_mm.runtime.sources import Source
+
+_LINE_OPTIONS = ["out", "append", "video", "every_frame", "region", "direction", "trigger", "gate", "rules", "max_age"]
+_LINE_OPTIONS += ["mqtt", "modbus", "web", "keep", "keep_most"]
 
 
 def add_to(commands: Any) -> None:
@@ -20,11 +24,13 @@ def add_to(commands: Any) -> None:
     parser.add_argument("model", type=Path, metavar="MODEL", help="a checkpoint or an export")
     parser.add_argument("source", metavar="SOURCE", help="a video file, a camera's index, or an address (rtsp://...)")
     parser.add_argument("rest", nargs="*", help=argparse.SUPPRESS)  # Caught here, since argparse would quote them.
-    parser.add_argument("--out", type=Path, metavar="FILE", help="the JSON lines (default: standard output)")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="the log: .jsonl or .csv (default: standard output)")
     parser.add_argument("--append", action="store_true", help="add to an existing --out")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also write an annotated .mp4, .mkv or .mov")
     parser.add_argument("--every-frame", action="store_true", help="add a line for each frame, with what is in view")
     parser.add_argument("--conf", type=float, metavar="X", help="the lowest score (default: the one chosen on val)")
+    parser.add_argument("--settings", type=Path, metavar="FILE", help="a YAML file with any of these options")
+    _add_line(parser)
     add_measuring(parser)
     add_zoom(parser)
     parser.add_argument(
@@ -35,16 +41,52 @@ def add_to(commands: Any) -> None:
     )
     add_device(parser)
     add_threads(parser)
-    parser.set_defaults(run=run)
+    parser.set_defaults(run=run, parser=parser)
+
+
+def _add_line(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("decisions").add_argument
+    add(
+        "--region",
+        type=int,
+        nargs=4,
+        metavar=("X1", "Y1", "X2", "Y2"),
+        help="the belt's part of the picture, in pixels",
+    )
+    add("--direction", choices=("left", "right", "up", "down"), help="of the belt's travel (default: found by itself)")
+    add("--trigger", type=float, metavar="X", help="decide on each animal at this share of its way through the view")
+    add("--gate", type=float, metavar="X", help="from the trigger to the gate: mm with a scale, and otherwise pixels")
+    add("--rules", type=Path, metavar="FILE", help="a YAML file that says which animals go to which lane")
+    add(
+        "--max-age",
+        type=float,
+        default=1.0,
+        metavar="S",
+        help="how long a decision lasts without --gate (default: 1 s)",
+    )
+    add = parser.add_argument_group("outputs").add_argument
+    add("--mqtt", metavar="mqtt://HOST:PORT/TOPIC", help="publish decisions; mqtts:// for TLS")
+    add("--modbus", metavar="[HOST:]PORT", help="serve decisions to a PLC (default host: this computer only)")
+    add("--web", metavar="[HOST:]PORT", help="the operator's page, /metrics and /health (default host: the same)")
+    add("--keep", type=Path, metavar="D", help="save doubtful frames there, with pre-labels")
+    add("--keep-most", type=int, default=200, metavar="N", help="the most pictures in that folder (default: 200)")
 
 
 def run(args: argparse.Namespace) -> None:
     from crayfish_mm.animals.scale import checked_size
     from crayfish_mm.inference.predictor import Predictor
-    from crayfish_mm.inference.stream import Event, Stream, check_log, event_log
+    from crayfish_mm.line.log import check_log
+    from crayfish_mm.line.running import run_line
     from crayfish_mm.runtime.sources import may_hold_secret, open_source
-    from crayfish_mm.runtime.video import VideoWriter, check_new_video
+    from crayfish_mm.runtime.video import check_new_video
 
+    if args.settings:  # The command line wins.
+        typed = {
+            name
+            for name in vars(args)
+            if any(word.partition("=")[0] == f"--{name.replace('_', '-')}" for word in args.words)
+        }
+        vars(args).update({k: v for k, v in read_settings(args.settings, args.parser).items() if k not in typed})
     if args.rest or any(may_hold_secret(str(path)) for path in (args.model, args.out, args.video) if path):
         raise CrayfishError("give MODEL and then one SOURCE, which alone may be an address")
     checked_size(args.mm_per_pixel)
@@ -61,18 +103,12 @@ def run(args: argparse.Namespace) -> None:
             args.model, args.conf, **given(args, "device", "precision", "threads", "zoom", *MEASURING)
         )
 
-    with _stopping(source) as signals, ExitStack() as files:
-        write = files.enter_context(event_log(args.out))
-        video = files.enter_context(VideoWriter(args.video)) if args.video else None
-
-        def emit(event: Event) -> None:
-            write(event)
-            if event["event"] in ("error", "warning", "reconnected"):
-                print(f"{source.name}: {event.get('message', 'reconnected')}", file=sys.stderr)
-
-        end = Stream(predictor, source, emit, video=video, every_frame=args.every_frame).run()
+    with _stopping(source) as signals:
+        end = run_line(predictor, source, **given(args, *_LINE_OPTIONS))
     totals = ", ".join(f"{name} {end[name]:,}" for name in ("animals", "fragments", "frames", "dropped", "errors"))
     print(f"{end['reason'].capitalize()}: {totals}", file=sys.stderr)
+    if end["uncertain"]:
+        print(f"warning: the count is not sure; see the log's {end['uncertain']:,} `uncertain` lines", file=sys.stderr)
     if end["truncated"]:
         print(f"warning: {end['truncated']:,} frames were truncated, so animals may be uncounted", file=sys.stderr)
     if end["strays"] > max(end["animals"], 10):

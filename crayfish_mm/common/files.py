@@ -61,8 +61,8 @@ def csv_rows(path: Path, header: Sequence[str]) -> Iterator[Callable[[Rows], Non
     """Yield a function that appends rows. The byte-order mark makes Excel read the file as UTF-8."""
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_as_text, header))
-        yield lambda rows: writer.writerows(map(_as_text, row) for row in rows)
+        writer.writerow(map(as_text, header))
+        yield lambda rows: writer.writerows(map(as_text, row) for row in rows)
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Rows) -> None:
@@ -70,6 +70,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Rows) -> None:
         append(rows)
 
 
-def _as_text(cell: object) -> object:
+def as_text(cell: object) -> object:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

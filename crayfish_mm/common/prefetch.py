@@ -1,11 +1,11 @@
 """Decoding the next images while the network runs."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 
-def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Iterator[Future[R]]:
+def prefetch[T, R](function: Callable[[T], R], items: Iterable[T], ahead: int = 2) -> Generator[Future[R]]:
     """Each item's future, in order. `Executor.map` would run ahead without bound and hold every image."""
     with ThreadPoolExecutor(ahead) as pool:
         pending: deque[Future[R]] = deque()

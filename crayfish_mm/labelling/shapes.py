@@ -1,6 +1,6 @@
 """From a model's result to the shapes of a pre-label: named, grouped by animal, sharpened, and easy to edit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,23 +10,10 @@ from crayfish_mm.animals.parts import TRUNK, role_of
 from crayfish_mm.data import geometry
 from crayfish_mm.data.records import Instance
 from crayfish_mm.inference.results import Result
-from crayfish_mm.inference.writers.labelme import instances_of
 from crayfish_mm.labelling.sam import Prompt, Sam
 
 _SEAM = 1 / 200  # Parts that lie closer than this share of the image's long side join into one outline.
 _SAME_OBJECT = 0.8  # IoU
-
-
-def named_instances(result: Result, names: Mapping[str, str]) -> list[Instance]:
-    """Those of the classes in `names`, under those names. A body part has the number of its animal, from 1."""
-    owners = {
-        index: number for number, animal in enumerate(result.animals, 1) if animal.from_parts for index in animal.parts
-    }
-    return [
-        replace(each, label=names[str(each.label)], animal=owners.get(index))
-        for index, each in enumerate(instances_of(result))
-        if each.label in names
-    ]
 
 
 def whole_animals(result: Result, label: str) -> list[Instance]:

@@ -7,8 +7,13 @@ from crayfish_mm.common.images import Pixels
 
 @dataclass(frozen=True)
 class VideoFrame:
-    """A frame. `number` counts from 0, dropped frames included, and `time` is seconds since the start."""
+    """A frame. `number` counts from 0, dropped frames included, and `time` is seconds since the start.
+
+    Attributes:
+        repeated: A camera has sent exactly its last picture again, so this one says nothing new.
+    """
 
     pixels: Pixels
     number: int
     time: float
+    repeated: bool = False

@@ -4,9 +4,8 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any
 
-from crayfish_mm.animals.record import LINES, SEX_FIELDS, Animal
+from crayfish_mm.animals.record import SEX_FIELDS, Animal
 from crayfish_mm.animals.sexing import SexRule, combine_views
 
 _KEPT = 9
@@ -42,6 +41,11 @@ class Sighting:
         return ViewQuality.DOUBTFUL if doubts else ViewQuality.CLEAR
 
     @property
+    def is_whole(self) -> bool:
+        """Whether both ends of the animal were found, though the picture's edge may cut them."""
+        return self.quality >= ViewQuality.AT_EDGE
+
+    @property
     def verdict(self) -> Hashable:
         """What views of one animal ought to agree on."""
         animal = self.animal
@@ -52,16 +56,11 @@ class Sighting:
     def strength(self) -> tuple[float, ...]:
         return self.animal.confidence, max(self.animal.female, self.animal.male), self.animal.score
 
-    def to_dict(self) -> dict[str, Any]:
-        """The animal's row, without its outline and its places among the instances."""
-        return {key: value for key, value in self.animal.to_dict().items() if not key.endswith(("parts", *LINES))}
-
 
 class Views:
     """The views of one animal. Only the strongest few of each quality and verdict are kept, so it never grows."""
 
     def __init__(self, first_frame: int) -> None:
-        self.track: int | None = None
         self.first_frame = self.last_frame = first_frame
         self.count = self.whole = 0
         self._counts: dict[tuple[int, Hashable], int] = {}

@@ -12,6 +12,8 @@ from functools import partial
 from os.path import lexists
 from pathlib import Path
 
+import numpy as np
+
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import Pixels
 from crayfish_mm.common.prefetch import prefetch
@@ -23,6 +25,7 @@ _POLL = 0.1  # Seconds between looks at whether to stop.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _FIRST_RETRIES = 2
 _BLACK = 8
+FROZEN = "only a frozen picture"
 _CAMERA_OPENING = 60.0  # Seconds. Some webcams take 20 or more to open on Windows.
 _PERMISSION_TRIES, _PERMISSION_PAUSE = 15, 2.0
 
@@ -79,7 +82,7 @@ class FileSource(Source):
 
 
 class LiveSource(Source):
-    """The newest frame each time. Silence, black pictures and a broken connection are faults, and it reconnects.
+    """The newest frame each time. It reconnects after silence, black or frozen pictures, or a broken connection.
 
     Args:
         connect: Opens the camera afresh and decodes it. It runs in a thread that is left behind if it hangs.
@@ -100,6 +103,8 @@ class LiveSource(Source):
         self._start, self._received = time.monotonic(), 0
         self._news = threading.Condition()
         self._newest: VideoFrame | None = None
+        self._last: Pixels | None = None
+        self._frozen = False
 
     def read(self) -> Feed:
         self._start, failures = time.monotonic(), 0
@@ -132,12 +137,13 @@ class LiveSource(Source):
     def _next(self, link: "_Link") -> VideoFrame | Fault | None:
         with self._news:
             while not self.stopped:
-                if frame := self._newest:
+                if (frame := self._newest) and not (frame.repeated and self.time() > link.deadline):
                     self._newest = None
                     return frame
                 if link.fault:
                     return link.fault
                 if self.time() > link.deadline:
+                    self._frozen, self._newest = self._frozen or link.instead == FROZEN, None
                     return Fault(f"{link.instead or 'no picture'} for over {self._timeout:g} s")
                 self._news.wait(_POLL)
         return None
@@ -167,11 +173,26 @@ class LiveSource(Source):
         elif item[0][::8, ::8].max() < _BLACK:
             link.instead = "only black pictures"
         else:
-            self.dropped += self._newest is not None
-            self._newest = VideoFrame(item[0], self._received, self.time())
+            if repeated := self._last is not None and _same(item[0], self._last):
+                link.instead = FROZEN
+            else:
+                link.deadline, link.instead, self._last, self._frozen = (
+                    self.time() + self._timeout,
+                    None,
+                    item[0],
+                    False,
+                )
+            # A video codec may repeat a still scene for a moment, so repeats are passed on until they make a fault.
+            if not self._frozen and not (repeated and self._newest):
+                self.dropped += self._newest is not None
+                self._newest = VideoFrame(item[0], self._received, self.time(), repeated)
+                self._news.notify()
             self._received += 1
-            link.deadline, link.instead = self.time() + self._timeout, None
-            self._news.notify()
+
+
+def _same(first: Pixels, second: Pixels) -> bool:
+    """A few rows show a sensor's noise, so the whole picture is seldom compared."""
+    return np.array_equal(first[::32], second[::32]) and np.array_equal(first, second)
 
 
 @dataclass

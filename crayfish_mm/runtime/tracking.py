@@ -1,64 +1,206 @@
-"""Following animals from frame to frame, with Norfair's Kalman filters on their boxes."""
+"""Following animals on a belt, so that each is counted once.
+
+Animals are remembered by their place on the belt, where they hardly move. So they are found again after dropped
+frames, a covered lens or a camera's outage. Where that cannot be sure, the tracker says so.
+"""
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-import norfair
 import numpy as np
-from norfair.distances import VectorizedDistance
 
-from crayfish_mm.detection.boxes import Floats, box_iou
+from crayfish_mm.detection.boxes import best_matching
+from crayfish_mm.runtime.belt import Belt
+from crayfish_mm.runtime.footprints import Footprints
 from crayfish_mm.runtime.sightings import Sighting, Views
 
-_PATIENCE = 15  # Processed frames for which an animal may go unseen.
-_LEAST_IOU = 0.25
-_MARGIN = 0.25  # Boxes are widened by this share of their long side: a new track does not know the belt's speed yet.
+FEWEST_VIEWS = 3
+"""That make an animal, unless frames are so far apart that it cannot have as many."""
+
+_LEAST_IOU, _LEAST_IOU_WHEN_LOST, _SAME_ANIMAL = 0.2, 0.35, 0.5
+_PATIENCE = 15  # Frames without a view, after which a track is reported.
+_MEMORY = 300  # Frames that show other animals but not this one, after which its place is forgotten.
+_MOST_TRACKS = 2000
+_GAP = 1.0  # Seconds without a frame, in which a stopped belt may have run.
+
+
+@dataclass(eq=False)
+class Track:
+    """One animal, or something that may prove to be one.
+
+    Attributes:
+        place: On the belt.
+        latest: Its last view that is no fragment, if there is one, and `latest_offset` is the belt's offset then.
+        counted: It has been seen often enough to be an animal. That is never taken back.
+        reported: It has been handed over as gone. It is still recognised, so that it is not counted again.
+        unsure: It may be an animal that has been counted before.
+        missed: Frames since its last view, and `overlooked` those of them that showed other animals.
+        longest_step: The furthest that the belt has moved between two frames since it came, as a share of the view.
+    """
+
+    place: Footprints
+    views: Views
+    latest: Sighting
+    latest_offset: complex
+    number: int | None = None
+    counted: bool = False
+    reported: bool = False
+    unsure: bool = False
+    missed: int = 0
+    overlooked: int = 0
+    longest_step: float = 0
+
+
+@dataclass
+class Update:
+    """What one frame brought: each sighting's track number, the tracks that are gone, and why the count is unsure."""
+
+    numbers: list[int | None]
+    gone: list[Track] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
 
 
 class Tracker:
-    """Collects each animal's views, and hands them over once it has gone."""
+    """`direction` is that of the belt's travel, if it is known beforehand."""
 
-    def __init__(self) -> None:
-        self._norfair = norfair.Tracker(
-            "iou",
-            1 - _LEAST_IOU,
-            hit_counter_max=_PATIENCE,
-            initialization_delay=1,
-            past_detections_length=0,
-            filter_factory=norfair.OptimizedKalmanFilterFactory(Q=0.5, pos_variance=4, vel_variance=100),
-        )
-        # Its own IoU logs a warning whenever a box that shrank at the picture's edge is carried on past nothing.
-        self._norfair.distance_function = VectorizedDistance(_distances)
-        self._open: dict[int | None, Views] = {}
+    def __init__(self, direction: complex | None = None) -> None:
+        self.belt, self.tracks = Belt(direction), list[Track]()
         self._numbers = itertools.count(1)
+        self._time: float | None = None
+        self._blind_from: complex | None = None
+        self._warned_blind = False
 
-    def update(self, sightings: Sequence[Sighting]) -> list[int | None]:
-        """Each sighting's track number, which a track gets with its second view."""
-        boxes = np.array([sighting.animal.box for sighting in sightings], float).reshape(-1, 2, 2)
-        boxes += _MARGIN * (boxes[:, 1:] - boxes[:, :1]).max(axis=2, keepdims=True) * [[-1], [1]]
-        self._norfair.update([norfair.Detection(box, data=index) for index, box in enumerate(boxes)])
-        numbers: list[int | None] = [None] * len(sightings)
-        for track in self._norfair.tracked_objects:
-            if track.last_detection.age == track.age:
-                index = track.last_detection.data
-                views = self._open.setdefault(track.initializing_id, Views(sightings[index].frame))
-                views.add(sightings[index])
-                numbers[index] = self.number(views) if views.count > 1 else None
-        return numbers
+    def update(self, sightings: Sequence[Sighting], seen: Footprints, time: float, width: int, height: int) -> Update:
+        """Take one frame's animals. `seen` are their footprints in it."""
+        belt, known = self.belt, self._places()
+        before, expected = belt.offset, belt.expected(time)
+        offset = belt.locate(known, seen, time, width, height)
+        pairs = self._pairs(known.moved(offset), seen)
+        if pairs:
+            rows, columns = map(list, zip(*pairs, strict=True))
+            offset += _typical_shift(known[rows].moved(offset), seen[columns])
+        belt.offset = offset
+        if sightings:
+            belt.move_to(offset, time, measured=bool(pairs))
 
-    def number(self, views: Views) -> int:
-        views.track = views.track or next(self._numbers)
-        return views.track
+        owners = self._assign(sightings, seen, pairs)
+        direction = belt.direction or 1
+        view = abs(direction.real) * width + abs(direction.imag) * height
+        update = Update([self.number(each) if each and each.views.count > 1 else None for each in owners])
+        shares = self._places().moved(offset).shares_inside(width, height)
+        missing = any(each.counted and each.missed and share > 0.9 for each, share in zip(self.tracks, shares))  # noqa: B905
+        # So much of the belt can go by without an animal showing its head.
+        if max(abs(offset - before), abs(expected - before)) > view - belt.size / 4:
+            update.doubts.append("the belt moved further than the view between two frames, so animals may be missed")
+        elif self._time is not None and time - self._time > _GAP and missing and not pairs:
+            update.doubts.append("the animals were not found again after a gap, so others may have passed")
+        self._time = time
+        update.doubts += self._watch_for_cover(bool(sightings), missing, view)
 
-    def gone(self) -> list[Views]:
-        """The tracks that have ended since the last call."""
-        alive = {track.initializing_id for track in self._norfair.tracked_objects}
-        return [self._open.pop(key) for key in list(self._open) if key not in alive]
+        for track, share in zip(list(self.tracks), shares.tolist(), strict=True):
+            track.longest_step = max(track.longest_step, abs(offset - before) / view)
+            if not track.counted and self._is_animal(track, time):
+                track.counted = True
+                if track.unsure:
+                    update.doubts.append(f"track {self.number(track)} may be an animal that was counted before")
+            if track.missed and not track.reported and (not share or track.missed > _PATIENCE):
+                track.reported = True
+                update.gone.append(track)
+        self._forget(width, height)
+        return update
 
-    def end_all(self) -> list[Views]:
-        self._norfair.tracked_objects = []
-        return self.gone()
+    def number(self, track: Track) -> int:
+        track.number = track.number or next(self._numbers)
+        return track.number
+
+    def hand_over(self, only_counted: bool) -> list[Track]:
+        """The tracks that have not been reported yet, when no more frames may come."""
+        tracks = [each for each in self.tracks if not each.reported and (each.counted or not only_counted)]
+        for track in tracks:
+            track.reported = True
+        return tracks
+
+    def _is_animal(self, track: Track, time: float) -> bool:
+        least = 2 if track.latest.animal.doubts else 1
+        if track.views.whole < min(max(int(0.33 / max(track.longest_step, 0.01)), least), FEWEST_VIEWS):
+            return False
+        # What lies on a counted animal is another one only if both are seen whole in one frame.
+        counted = [each for each in self.tracks if each.counted]
+        iou, _ = Footprints.joined([each.place for each in counted]).overlaps(track.place)
+        under = [each for each, overlap in zip(counted, iou[:, 0], strict=True) if overlap > _LEAST_IOU_WHEN_LOST]
+        return not under or all(each.latest.is_whole and each.latest.time == time for each in (track, *under))
+
+    def _places(self) -> Footprints:
+        return Footprints.joined([track.place for track in self.tracks])
+
+    def _pairs(self, known: Footprints, seen: Footprints) -> list[tuple[int, int]]:
+        if not len(known) or not len(seen):
+            return []
+        iou, _ = known.overlaps(seen)
+        least = np.array([[_LEAST_IOU_WHEN_LOST if each.missed > _PATIENCE else _LEAST_IOU] for each in self.tracks])
+        preference = np.array([[0.15 * each.counted] for each in self.tracks])
+        return best_matching(np.where(iou > least, iou + preference, 0))[0]
+
+    def _assign(
+        self, sightings: Sequence[Sighting], seen: Footprints, pairs: Sequence[tuple[int, int]]
+    ) -> list[Track | None]:
+        """Give each sighting to its track, or start one for it."""
+        offset, places = self.belt.offset, seen.moved(-self.belt.offset)
+        owners: list[Track | None] = [None] * len(sightings)
+        iou, _ = self._places().overlaps(places)
+        for track in self.tracks:
+            track.missed += 1
+            track.overlooked += bool(sightings)
+        for row, column in pairs:
+            track = owners[column] = self.tracks[row]
+            track.place, track.missed, track.overlooked = places[[column]].completed_by(track.place), 0, 0
+            track.views.add(sightings[column])
+            if sightings[column].is_whole or not track.latest.is_whole:
+                track.latest, track.latest_offset = sightings[column], offset
+        # The halves of one animal are sometimes found apart. They must not become two tracks.
+        rows, columns = ([pair[side] for pair in pairs] for side in (0, 1))
+        absorbed = (iou[:, columns] > _SAME_ANIMAL).any(axis=1)
+        repeated = (iou[rows] > _SAME_ANIMAL).any(axis=0)
+        self.tracks = [
+            track
+            for track, gone in zip(self.tracks, absorbed, strict=True)
+            if track.counted or not (track.missed and gone)
+        ]
+        lost = Footprints.joined([each.place for each in self.tracks if each.counted and each.missed])
+        for column, sighting in enumerate(sightings):
+            if not owners[column] and not (repeated[column] and not sighting.is_whole):
+                track = owners[column] = Track(places[[column]], Views(sighting.frame), sighting, offset)
+                track.views.add(sighting)
+                near = np.abs(lost.centres - places.centres[column]) < self.belt.size / 2
+                track.unsure = bool(near.any()) and not seen.cut[column, 0].any()
+                self.tracks.append(track)
+        return owners
+
+    def _watch_for_cover(self, sees: bool, missing: bool, view: float) -> list[str]:
+        """If all animals vanish from the middle of a running belt, the lens may be covered."""
+        if sees:
+            self._blind_from, self._warned_blind = None, False
+        elif self._blind_from is None and missing:
+            self._blind_from = self.belt.anchor
+        if self._blind_from is None or self._warned_blind or abs(self.belt.offset - self._blind_from) < view:
+            return []
+        self._warned_blind = True
+        return ["the animals vanished from the middle of the view, so it may be covered while others pass"]
+
+    def _forget(self, width: int, height: int) -> None:
+        middle, reach = complex(width, height) / 2 - self.belt.anchor, 1.5 * abs(complex(width, height))
+        near = np.abs(self._places().centres - middle) < reach
+        self.tracks = [
+            track
+            for track, is_near in zip(self.tracks, near, strict=True)
+            if not track.reported or (track.counted and is_near and track.overlooked < _MEMORY)
+        ][-_MOST_TRACKS:]
 
 
-def _distances(seen: Floats, expected: Floats) -> Floats:
-    return 1 - box_iou(seen, np.hstack([expected[:, :2], np.maximum(expected[:, 2:], expected[:, :2] + 1)]))
+def _typical_shift(known: Footprints, seen: Footprints) -> complex:
+    """The median move of these pairs. Animals that are clear of the edge are outlined best, so they come first."""
+    shifts, whole = known.shifts_to(seen), ~(known.cut | seen.cut).any(axis=(1, 2))
+    shifts = shifts[whole] if whole.any() else shifts
+    x, y = (float(np.median(each)) if len(each := axis[~np.isnan(axis)]) else 0.0 for axis in shifts.T)
+    return complex(x, y)

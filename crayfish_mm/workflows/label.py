@@ -10,26 +10,27 @@ from crayfish_mm.animals.parts import part_roles, role_of
 from crayfish_mm.animals.sexing import SexRule
 from crayfish_mm.common.errors import CrayfishError, suggest
 from crayfish_mm.common.files import PathLike, cache_folder
+from crayfish_mm.common.images import IMAGE_SUFFIXES
 from crayfish_mm.common.notices import progress_bar
 from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.common.processes import say
 from crayfish_mm.data.check.page import default_page, spare_other_file
 from crayfish_mm.data.formats import ReadOptions, read_dataset, require_no_errors, scan_dataset
-from crayfish_mm.data.formats.labelme import labelme_content
 from crayfish_mm.data.formats.prelabel_files import PrelabelFiles, read_document
 from crayfish_mm.data.formats.prelabels import mark_of
 from crayfish_mm.data.records import Dataset, Record
 from crayfish_mm.data.thumbnails import cache_key, in_threads, thumbnail_of
 from crayfish_mm.detection.card import digest
 from crayfish_mm.inference.predictor import Predictor
-from crayfish_mm.inference.writers.labelme import editable
+from crayfish_mm.inference.writers.labelme import named_instances, prelabel_content
 from crayfish_mm.labelling.classes import matching_classes
 from crayfish_mm.labelling.page import TITLE, write_review_page
 from crayfish_mm.labelling.prompts import outline_prompts
 from crayfish_mm.labelling.review import appearance, checking_order, doubt_notes
 from crayfish_mm.labelling.sam import Sam
-from crayfish_mm.labelling.shapes import named_instances, sharpened, whole_animals
+from crayfish_mm.labelling.shapes import sharpened, whole_animals
 from crayfish_mm.labelling.unlabelled import unlabelled_images
+from crayfish_mm.labelling.video_frames import USUAL_FRAMES, write_frames
 from crayfish_mm.training.lock import owning
 from crayfish_mm.training.starter import STARTER, STARTER_CLASSES
 from crayfish_mm.workflows.teach import AUTO, labels_key, train_teacher
@@ -64,6 +65,7 @@ def label(
     sam: bool = True,
     keep_boxes: bool = False,
     page: PathLike | None = None,
+    frames: int = USUAL_FRAMES,
     cfg_options: Mapping[str, Any] | None = None,
     device: str = "auto",
     precision: str = "auto",
@@ -76,11 +78,15 @@ def label(
         classes: Label only these, under these names. One name that is no body part asks for whole animals.
         sam: Sharpen edges, and outline the boxes and points that a person has drawn.
         keep_boxes: Leave a person's boxes as they are.
+        frames: If `data` is a video, the most frames to take from it. They go into a folder beside it.
         cfg_options: How to read the folder's labels, such as `{"data.read.empty": "skip"}`.
     """
     root, reading = Path(data), ReadOptions.from_cfg_options(cfg_options or {})
+    if root.is_file() and root.suffix.lower() not in IMAGE_SUFFIXES:
+        root = write_frames(root, frames)
+        say(f"The video's frames are in {root}")
     if not root.is_dir():
-        raise CrayfishError(f"{root}: not a folder. Give the folder that holds the photographs")
+        raise CrayfishError(f"{root}: not a folder. Give the folder that holds the photographs, or a video")
     page = Path(page) if page else default_page(root, "labelling")
     spare_other_file(page, TITLE, "--page")
     outliner = Sam(device, precision) if sam else None
@@ -168,11 +174,8 @@ def _write_prelabels(labeller: _Labeller, images: Mapping[str, Path], root: Path
         result = labeller.predictor(decoded)
         found = whole_animals(result, labeller.whole) if labeller.whole else named_instances(result, labeller.names)
         found = sharpened(found, image, (result.width, result.height), labeller.sam) if labeller.sam else found
-        instances = [editable(each, max(result.width, result.height)) for each in found]
         path, key = due[image]
-        grouped = {"group_id": "animal"} if any(each.animal for each in instances) else {}
-        record = Record(image.name, image, result.width, result.height, instances, model_made=True)
-        files.place(path, labelme_content(record, path, {"made_by": key, **grouped, **doubt_notes(result)}))
+        files.place(path, prelabel_content(image, path, result, found, {"made_by": key, **doubt_notes(result)}))
     return {**files.counts, "up_to_date": len(images) - len(due), "unreadable": unreadable}
 
 

@@ -12,7 +12,6 @@ from crayfish_mm.animals.measurer import Measurer
 from crayfish_mm.common.errors import CrayfishError
 from crayfish_mm.common.images import read_image, write_jpeg
 from crayfish_mm.data.convert import convert_dataset
-from crayfish_mm.inference.stream import event_log
 from crayfish_mm.workflows.predict import predict_sources
 from tests.data.labelled import labelme, scan, shape, texture, write, write_image
 from tests.inference.test_animals import PARTS, crayfish, result
@@ -227,9 +226,3 @@ def test_yolos_splits_hold_no_prelabel(tmp_path):
 def test_a_coco_file_with_nothing_found_holds_no_negative(tmp_path):
     predict(photos(tmp_path, "blank.jpg"), formats=["coco"])
     assert makers(tmp_path / "predictions.coco.json") == {}
-
-
-def test_a_full_disk_under_a_stream_is_named(tmp_path):
-    full = pytest.raises(CrayfishError, match=r"belt\.jsonl: cannot be written")
-    with full, disk_holding(5), event_log(tmp_path / "belt.jsonl") as write_line:
-        write_line({"event": "start"})

@@ -19,7 +19,8 @@ from crayfish_mm import Predictor
 from crayfish_mm.common.images import Pixels
 from crayfish_mm.data.sample.conveyor import FRAME_RATE, draw_conveyor
 from crayfish_mm.inference.results import Result
-from crayfish_mm.inference.stream import Event, Stream, event_log
+from crayfish_mm.inference.stream import Event, Stream
+from crayfish_mm.line.log import EventLog
 from crayfish_mm.runtime.sources import FileSource, LiveSource, Source
 from crayfish_mm.runtime.video import Decoded, VideoWriter, decode_file
 
@@ -64,7 +65,10 @@ def main() -> None:
             for number in range(len(frames) if args.live else args.frames):
                 writer.write(frames[number % len(frames)], number / FRAME_RATE)
         source: Source = LiveSource("camera", lambda: camera(path), 5) if args.live else FileSource(path)
-        write, processed = stack.enter_context(event_log(scratch / "log.jsonl")), itertools.count(1)
+        write, processed = (
+            stack.enter_context(EventLog(scratch / "log.jsonl", predictor.measurer.blank)),
+            itertools.count(1),
+        )
 
         def emit(event: Event) -> None:
             write(event)

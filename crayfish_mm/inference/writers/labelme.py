@@ -1,8 +1,9 @@
 """`--format labelme`: a label file for each image, to correct by hand."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,11 +31,8 @@ class PrelabelWriter(Writer):
 
     def add(self, image: Path, name: Path, result: Result) -> None:
         """`name` is the image's path within its source folder."""
-        path, long_side = self._files.claim(image, name), max(result.width, result.height)
-        instances = [editable(each, long_side) for each in instances_of(result)]
-        staged = self._scratch / f"{len(self._waiting)}.json"
-        record = Record(image.name, image, result.width, result.height, instances, model_made=True)
-        staged.write_bytes(labelme_content(record, path))
+        path, staged = self._files.claim(image, name), self._scratch / f"{len(self._waiting)}.json"
+        staged.write_bytes(prelabel_content(image, path, result, instances_of(result), {}))
         self._waiting.append((staged, path))
 
     def place(self) -> dict[str, int]:
@@ -50,6 +48,28 @@ def instances_of(result: Result) -> Iterator[Instance]:
         result.labels, result.boxes.tolist(), result.scores.tolist(), result.pieces, strict=True
     ):
         yield Instance(label, tuple(box), pieces or [[geometry.rectangle(*box)]], outlined=bool(pieces), score=score)
+
+
+def named_instances(result: Result, names: Mapping[str, str]) -> list[Instance]:
+    """Those of the classes in `names`, under those names. A body part has the number of its animal, from 1."""
+    owners = {
+        index: number for number, animal in enumerate(result.animals, 1) if animal.from_parts for index in animal.parts
+    }
+    return [
+        replace(each, label=names[str(each.label)], animal=owners.get(index))
+        for index, each in enumerate(instances_of(result))
+        if each.label in names
+    ]
+
+
+def prelabel_content(
+    image: Path, path: Path, result: Result, found: Iterable[Instance], notes: Mapping[str, Any]
+) -> bytes:
+    """The label file `path` for `image`. `found` are shapes from its `result`, and `notes` go into the file's mark."""
+    instances = [editable(each, max(result.width, result.height)) for each in found]
+    grouped = {"group_id": "animal"} if any(each.animal for each in instances) else {}
+    record = Record(image.name, image, result.width, result.height, instances, model_made=True)
+    return labelme_content(record, path, {**notes, **grouped})
 
 
 def editable(instance: Instance, long_side: int) -> Instance:
