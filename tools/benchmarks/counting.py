@@ -136,7 +136,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=[*CASES, *CONDITIONS], choices=[*CASES, *CONDITIONS])
     parser.add_argument("--threads", type=int)
     parser.add_argument("--only-detect", action="store_true")
-    parser.add_argument("--peer-python", help="an interpreter that has supervision 0.26")
+    parser.add_argument("--peer-python", help="an interpreter that has supervision 0.26 and a NumPy before 2.5")
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     predictor = Predictor(args.model, threads=args.threads)
