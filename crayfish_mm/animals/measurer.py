@@ -86,10 +86,6 @@ class Measurer:
     def grade_names(self) -> list[str]:
         return self._grades.names if self._grades else []
 
-    @property
-    def has_scale(self) -> bool:
-        return self._source is not None
-
     def uniform(self, mm_per_pixel: float | None) -> Scale | None:
         """A scale for one call, in place of the usual one."""
         if not checked_size(mm_per_pixel) or not mm_per_pixel:
