@@ -46,53 +46,35 @@ def add_to(commands: Any) -> None:
 
 def _add_line(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("decisions").add_argument
-    add(
-        "--region",
-        type=int,
-        nargs=4,
-        metavar=("X1", "Y1", "X2", "Y2"),
-        help="the belt's part of the picture, in pixels",
-    )
+    add("--region", type=int, nargs=4, metavar=("X1", "Y1", "X2", "Y2"), help="the belt's part of the picture")
     add("--direction", choices=("left", "right", "up", "down"), help="of the belt's travel (default: found by itself)")
     add("--trigger", type=float, metavar="X", help="decide on each animal at this share of its way through the view")
     add("--gate", type=float, metavar="X", help="from the trigger to the gate: mm with a scale, and otherwise pixels")
     add("--rules", type=Path, metavar="FILE", help="a YAML file that says which animals go to which lane")
-    add(
-        "--max-age",
-        type=float,
-        default=1.0,
-        metavar="S",
-        help="how long a decision lasts without --gate (default: 1 s)",
-    )
+    add("--max-age", type=float, metavar="S", help="how long a decision lasts without --gate (default: 1 s)")
     add = parser.add_argument_group("outputs").add_argument
     add("--mqtt", metavar="mqtt://HOST:PORT/TOPIC", help="publish decisions; mqtts:// for TLS")
     add("--modbus", metavar="[HOST:]PORT", help="serve decisions to a PLC (default host: this computer only)")
     add("--web", metavar="[HOST:]PORT", help="the operator's page, /metrics and /health (default host: the same)")
     add("--keep", type=Path, metavar="D", help="save doubtful frames there, with pre-labels")
-    add("--keep-most", type=int, default=200, metavar="N", help="the most pictures in that folder (default: 200)")
+    add("--keep-most", type=int, metavar="N", help="the most pictures in that folder (default: 200)")
 
 
 def run(args: argparse.Namespace) -> None:
     from crayfish_mm.animals.scale import checked_size
     from crayfish_mm.inference.predictor import Predictor
-    from crayfish_mm.line.log import check_log
     from crayfish_mm.line.running import run_line
     from crayfish_mm.runtime.sources import may_hold_secret, open_source
     from crayfish_mm.runtime.video import check_new_video
 
     if args.settings:  # The command line wins.
-        typed = {
-            name
-            for name in vars(args)
-            if any(word.partition("=")[0] == f"--{name.replace('_', '-')}" for word in args.words)
-        }
-        vars(args).update({k: v for k, v in read_settings(args.settings, args.parser).items() if k not in typed})
+        args.parser.set_defaults(**read_settings(args.settings, args.parser))
+        args = args.parser.parse_args(args.words[1:])
     if args.rest or any(may_hold_secret(str(path)) for path in (args.model, args.out, args.video) if path):
         raise CrayfishError("give MODEL and then one SOURCE, which alone may be an address")
     checked_size(args.mm_per_pixel)
     if args.ruler or args.scale_sheet:
         raise CrayfishError("a stream's scale comes from --marker-mm, best with --marker-photo, or from --mm-per-pixel")
-    check_log(args.out, args.append)
     if args.video:
         check_new_video(args.video)
         if args.out and args.out.resolve() == args.video.resolve():
@@ -104,7 +86,8 @@ def run(args: argparse.Namespace) -> None:
         )
 
     with _stopping(source) as signals:
-        end = run_line(predictor, source, **given(args, *_LINE_OPTIONS))
+        options = {name: value for name, value in given(args, *_LINE_OPTIONS).items() if value is not None}
+        end = run_line(predictor, source, **options)
     totals = ", ".join(f"{name} {end[name]:,}" for name in ("animals", "fragments", "frames", "dropped", "errors"))
     print(f"{end['reason'].capitalize()}: {totals}", file=sys.stderr)
     if end["uncertain"]:

@@ -19,6 +19,7 @@ from crayfish_mm.common.prefetch import prefetch
 from crayfish_mm.inference.predictor import Loaded, Predictor
 from crayfish_mm.inference.results import Result
 from crayfish_mm.inference.zoom import SteadyZoom
+from crayfish_mm.runtime.cover import CoverDetector
 from crayfish_mm.runtime.footprints import Footprints
 from crayfish_mm.runtime.frames import VideoFrame
 from crayfish_mm.runtime.sightings import Sighting
@@ -95,7 +96,7 @@ class Stream:
         self._scale, self._every_frame, self._region = mm_per_pixel, every_frame, region
         self._corner = complex(*region[:2]) if region else 0j
         self._rule, self._trigger, self._watchers = predictor.sex_rule, trigger, watchers
-        self.tracker = Tracker(direction)
+        self.tracker, self._cover = Tracker(direction), CoverDetector()
         self._counts = Counter(frames=0, animals=0, uncertain=0, fragments=0, strays=0, errors=0, truncated=0)
         self._counts.update({"decisions": 0, "late": 0} if trigger else {})
         self._sexes: Counter[str] = Counter()
@@ -180,10 +181,10 @@ class Stream:
 
     def _track(self, frame: VideoFrame, result: Result, when: dict[str, Any]) -> None:
         sightings = [Sighting(animal, frame.number, frame.time) for animal in result.animals]
-        update = self.tracker.update(
-            sightings, Footprints.of(result.animals, result), frame.time, result.width, result.height
-        )
-        tracked = TrackedFrame(frame, self._corner, result, update.numbers)
+        untracked, size = TrackedFrame(frame, self._corner, result, ()), (result.width, result.height)
+        covered = self._cover.is_covered(untracked.pixels, shows_animals=bool(sightings))
+        update = self.tracker.update(sightings, Footprints.of(result.animals, result), frame.time, size, covered)
+        tracked = replace(untracked, numbers=update.numbers)
         for decision in self._trigger(self, tracked) if self._trigger else ():
             self._counts.update(decisions=1, late=int(decision["late"]))
             self.event("decision", **when, **decision)

@@ -16,7 +16,7 @@ from crayfish_mm.inference.stream import Event, Stream, TrackedFrame
 from crayfish_mm.line.lanes import Lanes
 from crayfish_mm.line.log import EventLog, check_log
 from crayfish_mm.line.state import LineState
-from crayfish_mm.line.trigger import Trigger
+from crayfish_mm.line.trigger import MAX_AGE, Trigger
 from crayfish_mm.runtime.sources import Source
 from crayfish_mm.runtime.video import VideoWriter
 
@@ -39,7 +39,7 @@ def run_line(
     trigger: float | None = None,
     gate: float | None = None,
     rules: Path | None = None,
-    max_age: float = 1.0,
+    max_age: float = MAX_AGE,
     mqtt: str | None = None,
     modbus: str | None = None,
     web: str | None = None,
@@ -81,6 +81,7 @@ def run_line(
         trigger=decider,
         watchers=watchers,
     )
+    state.checks["count_uncertain"] = lambda: stream.tracker.blind
     # The outputs' libraries are imported only if they are used. The log is opened last, so a mistake leaves no file.
     with ExitStack() as outputs:
         if modbus:

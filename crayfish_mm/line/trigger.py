@@ -16,6 +16,8 @@ from crayfish_mm.inference.stream import Event, Stream, TrackedFrame
 from crayfish_mm.line.lanes import REJECT, Lanes
 from crayfish_mm.runtime.tracking import Track
 
+MAX_AGE = 1.0
+
 _STANDING = 0.05  # Animals' sizes a second. A slower belt brings nothing to the gate at a time that can be told.
 _LONGEST_WAIT = 3600.0
 
@@ -31,7 +33,7 @@ class Trigger:
     """
 
     def __init__(
-        self, share: float, gate: float | None = None, lanes: Lanes | None = None, max_age: float = 1.0
+        self, share: float, gate: float | None = None, lanes: Lanes | None = None, max_age: float = MAX_AGE
     ) -> None:
         if not 0 <= share <= 1:
             raise CrayfishError(f"the trigger is a share of the way through the view, from 0 to 1, not {share}")

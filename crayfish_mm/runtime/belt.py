@@ -15,6 +15,7 @@ _SPEED_WINDOW, _MOST_POINTS = 0.7, 256  # Seconds of positions that the velocity
 _MOST_SHIFTS, _MOST_PAIRED = 12, 24
 _SURE_MATCH = 8.0  # The score of one animal that is found again exactly. One that is not explained costs 1.
 _GOOD_IOU, _LEAST_IOU = 0.6, 0.2
+_FASTEST_CRAWL = 1.0  # Animals' sizes a second.
 
 
 class Belt:
@@ -72,12 +73,17 @@ class Belt:
         in_view = known[np.flatnonzero(known.moved(self.anchor).shares_inside(width, height))]
         return max([expected, *self._candidates(in_view, seen, expected)], key=score)
 
-    def move_to(self, offset: complex, time: float, measured: bool) -> None:
-        """Record a picture that shows animals. `measured` is False if none of them had been seen before."""
-        if measured:
+    def move_to(self, offset: complex, time: float, measured: bool, carried: bool) -> None:
+        """Record a picture that shows animals.
+
+        Args:
+            measured: Some of them had been seen before.
+            carried: They are surely moved by the belt. Otherwise, only a move too fast for a crawl gives a direction.
+        """
+        if measured and (carried or self.direction or abs(self.velocity or 0) > _FASTEST_CRAWL * self.size):
             step = offset - self.anchor
             self._travel = self._travel * math.exp(-abs(step) / (10 * self.size or 1)) + step
-        else:
+        if not measured:
             self._positions.clear()
         self.offset = self.anchor = offset
         self._anchor_time = time

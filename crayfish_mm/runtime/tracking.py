@@ -22,7 +22,7 @@ _LEAST_IOU, _LEAST_IOU_WHEN_LOST, _SAME_ANIMAL = 0.2, 0.35, 0.5
 _PATIENCE = 15  # Frames without a view, after which a track is reported.
 _MEMORY = 300  # Frames that show other animals but not this one, after which its place is forgotten.
 _MOST_TRACKS = 2000
-_GAP = 1.0  # Seconds without a frame, in which a stopped belt may have run.
+_GAP = 1.0  # Seconds without a view of the belt, in which a stopped belt may have run.
 
 
 @dataclass(eq=False)
@@ -30,7 +30,8 @@ class Track:
     """One animal, or something that may prove to be one.
 
     Attributes:
-        place: On the belt.
+        place: On the belt. `first_centre` is where it was first seen there.
+        entered: It came in over the picture's edge.
         latest: Its last view that is no fragment, if there is one, and `latest_offset` is the belt's offset then.
         counted: It has been seen often enough to be an animal. That is never taken back.
         reported: It has been handed over as gone. It is still recognised, so that it is not counted again.
@@ -43,6 +44,8 @@ class Track:
     views: Views
     latest: Sighting
     latest_offset: complex
+    first_centre: complex
+    entered: bool
     number: int | None = None
     counted: bool = False
     reported: bool = False
@@ -62,17 +65,24 @@ class Update:
 
 
 class Tracker:
-    """`direction` is that of the belt's travel, if it is known beforehand."""
+    """`direction` is that of the belt's travel, if it is known beforehand.
+
+    Attributes:
+        blind: The view has been hidden for so long that animals may be passing unseen.
+    """
 
     def __init__(self, direction: complex | None = None) -> None:
         self.belt, self.tracks = Belt(direction), list[Track]()
         self._numbers = itertools.count(1)
-        self._time: float | None = None
-        self._blind_from: complex | None = None
-        self._warned_blind = False
+        self.blind = self._vanished = self._was_covered = False
+        self._last_view: float | None = None
+        self._hidden_from: tuple[float, complex] | None = None
 
-    def update(self, sightings: Sequence[Sighting], seen: Footprints, time: float, width: int, height: int) -> Update:
-        """Take one frame's animals. `seen` are their footprints in it."""
+    def update(
+        self, sightings: Sequence[Sighting], seen: Footprints, time: float, size: tuple[int, int], covered: bool
+    ) -> Update:
+        """Take one frame's animals. `seen` are their footprints, and `covered` says that the belt cannot be seen."""
+        width, height = size
         belt, known = self.belt, self._places()
         before, expected = belt.offset, belt.expected(time)
         offset = belt.locate(known, seen, time, width, height)
@@ -82,7 +92,7 @@ class Tracker:
             offset += _typical_shift(known[rows].moved(offset), seen[columns])
         belt.offset = offset
         if sightings:
-            belt.move_to(offset, time, measured=bool(pairs))
+            belt.move_to(offset, time, measured=bool(pairs), carried=self._are_carried([row for row, _ in pairs]))
 
         owners = self._assign(sightings, seen, pairs)
         direction = belt.direction or 1
@@ -90,13 +100,16 @@ class Tracker:
         update = Update([self.number(each) if each and each.views.count > 1 else None for each in owners])
         shares = self._places().moved(offset).shares_inside(width, height)
         missing = any(each.counted and each.missed and share > 0.9 for each, share in zip(self.tracks, shares))  # noqa: B905
+        # Animals that vanish from the middle of the view show a cover too, even one of the belt's own colour.
+        self._vanished = not sightings and (missing or self._vanished) and not (self._was_covered and not covered)
+        hidden, self._was_covered = covered or self._vanished, covered
+        after_gap = self._last_view is not None and time - self._last_view > _GAP and not (hidden or self.blind)
         # So much of the belt can go by without an animal showing its head.
         if max(abs(offset - before), abs(expected - before)) > view - belt.size / 4:
             update.doubts.append("the belt moved further than the view between two frames, so animals may be missed")
-        elif self._time is not None and time - self._time > _GAP and missing and not pairs:
-            update.doubts.append("the animals were not found again after a gap, so others may have passed")
-        self._time = time
-        update.doubts += self._watch_for_cover(bool(sightings), missing, view)
+        elif after_gap and (missing or self._hidden_from) and not pairs:
+            update.doubts.append("no animal was found again after a gap, so others may have passed")
+        update.doubts += self._watch_for_cover(hidden, time, view)
 
         for track, share in zip(list(self.tracks), shares.tolist(), strict=True):
             track.longest_step = max(track.longest_step, abs(offset - before) / view)
@@ -170,23 +183,34 @@ class Tracker:
         lost = Footprints.joined([each.place for each in self.tracks if each.counted and each.missed])
         for column, sighting in enumerate(sightings):
             if not owners[column] and not (repeated[column] and not sighting.is_whole):
-                track = owners[column] = Track(places[[column]], Views(sighting.frame), sighting, offset)
+                at_edge, centre = bool(seen.cut[column, 0].any()), complex(places.centres[column])
+                entered = at_edge and self._last_view is not None
+                track = owners[column] = Track(
+                    places[[column]], Views(sighting.frame), sighting, offset, centre, entered
+                )
                 track.views.add(sighting)
-                near = np.abs(lost.centres - places.centres[column]) < self.belt.size / 2
-                track.unsure = bool(near.any()) and not seen.cut[column, 0].any()
+                near = np.abs(lost.centres - centre) < self.belt.size / 2
+                track.unsure = bool(near.any()) and not at_edge
                 self.tracks.append(track)
         return owners
 
-    def _watch_for_cover(self, sees: bool, missing: bool, view: float) -> list[str]:
-        """If all animals vanish from the middle of a running belt, the lens may be covered."""
-        if sees:
-            self._blind_from, self._warned_blind = None, False
-        elif self._blind_from is None and missing:
-            self._blind_from = self.belt.anchor
-        if self._blind_from is None or self._warned_blind or abs(self.belt.offset - self._blind_from) < view:
+    def _are_carried(self, rows: Sequence[int]) -> bool:
+        """Whether the belt moves these tracks, since they came in or keep together. A lone animal may be crawling."""
+        tracks = [self.tracks[row] for row in rows]
+        together = all(abs(each.place.centres[0] - each.first_centre) < self.belt.size / 4 for each in tracks)
+        return any(each.entered for each in tracks) or (len(tracks) > 1 and together)
+
+    def _watch_for_cover(self, hidden: bool, time: float, view: float) -> list[str]:
+        """Doubts the count once, when the belt may have moved by a whole view while it was hidden."""
+        if not hidden:
+            self._last_view, self._hidden_from, self.blind = time, None, False
             return []
-        self._warned_blind = True
-        return ["the animals vanished from the middle of the view, so it may be covered while others pass"]
+        since, start = self._hidden_from = self._hidden_from or (time, self.belt.offset)
+        passed = time - since > _GAP if self.belt.velocity is None else abs(self.belt.offset - start) > view
+        if self.blind or not passed:
+            return []
+        self.blind = True
+        return ["the view seems to be covered, so animals may be passing unseen"]
 
     def _forget(self, width: int, height: int) -> None:
         middle, reach = complex(width, height) / 2 - self.belt.anchor, 1.5 * abs(complex(width, height))

@@ -101,7 +101,7 @@ def test_a_signal_loses_no_line_and_torch_is_not_needed(stop, status):
                     break
             process.send_signal(stop)
             text, errors = text + process.stdout.read(), process.stderr.read()
-    kinds = [event["event"] for event in events(text) if event["event"] not in ("frame", "status", "uncertain")]
+    kinds = [event["event"] for event in events(text) if event["event"] not in ("frame", "status")]
     assert kinds == ["start", "error", "reconnected", "animal", "end"], errors
     assert (process.returncode, events(text)[-1]["reason"]) == (status, "stopped")
     assert PASSWORD not in text + errors

@@ -16,19 +16,21 @@ TOPS, WIDTHS, HEIGHTS = _rng.integers(20, 280, 30), _rng.integers(80, 160, 30), 
 FRAMES = int(LEFTS[-1] + 300) // SPEED
 
 
-def view(frame):
-    x1, x2 = ((each - frame * SPEED).clip(0, 640) for each in (LEFTS, LEFTS + WIDTHS))
-    boxes = [box for box in np.c_[x1, TOPS, x2, TOPS + HEIGHTS].tolist() if box[2] - box[0] > 10]
+def view(step):
+    if isinstance(boxes := step, int | str):
+        frame = -99 if step == "covered" else step
+        x1, x2 = ((each - frame * SPEED).clip(0, 640) for each in (LEFTS, LEFTS + WIDTHS))
+        boxes = [box for box in np.c_[x1, TOPS, x2, TOPS + HEIGHTS].tolist() if box[2] - box[0] > 10]
     found = result(["shrimp"], *((0, box) for box in boxes))
     return type(found)(640, 480, found.classes, found.boxes, found.scores, found.class_ids, None)
 
 
 def run(steps, **options):
-    """Each step is a tick of the clock, with a frame's number, "covered", "fault", or None for a lost frame."""
-    shown = [view(-99 if step == "covered" else step) for step in steps if step not in (None, "fault")]
+    """Each step is a tick of the clock, with a frame's number or boxes, "covered", "fault", or None for no frame."""
+    shown = [view(step) for step in steps if step not in (None, "fault")]
     script, events, blank = Script(shown), [], np.zeros((480, 640, 3), np.uint8)
     script.read = lambda: (
-        Fault("cut") if step == "fault" else VideoFrame(blank, tick, tick / RATE)
+        Fault("cut") if step == "fault" else VideoFrame(blank + 90 * np.uint8(step == "covered"), tick, tick / RATE)
         for tick, step in enumerate(steps)
         if step is not None
     )
@@ -68,3 +70,24 @@ def test_a_long_outage_makes_the_count_uncertain_and_decisions_late():
     decisions, end = run([None if 90 < frame < 150 else frame for frame in range(FRAMES)], gate=100)
     assert (end["uncertain"], end["animals"] < 30) == (1, True)
     assert {each["lane"] for each in decisions if each["late"]} == {"reject"}
+
+
+@pytest.mark.parametrize(
+    ("steps", "doubts"),
+    [
+        ([*range(FRAMES), *[[]] * 90], 0),
+        ([*range(FRAMES), *["covered"] * 5, *[[]] * 20], 0),
+        ([*range(FRAMES), *["covered"] * 90], 1),
+        ([[], *["covered"] * 30], 1),
+        ([*range(50), *[50] * 20, *["covered"] * 60, *range(FRAMES - 3, FRAMES)], 1),
+    ],
+    ids=["empty", "a hand passes", "empty, then covered", "before any animal", "it runs on under the cover"],
+)
+def test_a_covered_lens_is_not_taken_for_an_empty_belt(steps, doubts):
+    assert run(steps)[1]["uncertain"] == doubts
+
+
+def test_an_animal_that_crawls_before_the_belt_starts_gives_no_direction():
+    crawl, ride = range(250, 450, 4), range(450, 0, -SPEED)
+    decisions, end = run([[[x, 100, x + 150, 180]] for x in (*crawl, *ride)], gate=500)
+    assert (end["animals"], [each["position"][0] for each in decisions]) == (1, [pytest.approx(300, abs=20)])
