@@ -55,7 +55,7 @@ class Trigger:
             return
         line = self.line(direction, tracked.result.width, tracked.result.height)
         waiting = (track for track in stream.tracker.tracks if track.counted and track not in self._decided)
-        places = {track: complex(track.place.centres[0]) + belt.offset for track in waiting}
+        places = {track: track.middle + belt.offset for track in waiting}
         for track in sorted(places, key=lambda track: -(places[track] / direction).real):
             if (beyond := (places[track] / direction).real - line) >= 0:
                 self._decided.add(track)

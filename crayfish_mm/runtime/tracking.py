@@ -13,7 +13,7 @@ import numpy as np
 from crayfish_mm.detection.boxes import best_matching
 from crayfish_mm.runtime.belt import Belt
 from crayfish_mm.runtime.footprints import Footprints
-from crayfish_mm.runtime.sightings import Sighting, Views
+from crayfish_mm.runtime.sightings import Sighting, ViewQuality, Views
 
 FEWEST_VIEWS = 3
 """That make an animal, unless frames are so far apart that it cannot have as many."""
@@ -53,6 +53,14 @@ class Track:
     missed: int = 0
     overlooked: int = 0
     longest_step: float = 0
+
+    @property
+    def middle(self) -> complex:
+        """On the belt: halfway between its head and its tail, or the middle of its box if those are not both seen."""
+        axis = self.latest.animal.axis
+        if axis and self.latest.quality > ViewQuality.AT_EDGE:
+            return (complex(*axis[0]) + complex(*axis[-1])) / 2 - self.latest_offset
+        return complex(self.place.centres[0])
 
 
 @dataclass

@@ -1,19 +1,23 @@
 """The line's outputs, against mosquitto, mbpoll and Chromium on loopback."""
 
 import csv
+import getpass
 import json
 import os
 import re
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
@@ -21,14 +25,19 @@ from paho.mqtt.enums import CallbackAPIVersion
 from crayfish_mm.animals.record import Animal
 from crayfish_mm.cli import main
 from crayfish_mm.common.errors import CrayfishError
+from crayfish_mm.data.formats import read_dataset
+from crayfish_mm.inference.stream import TrackedFrame
 from crayfish_mm.labelling.video_frames import write_frames
+from crayfish_mm.line.keep import FrameKeeper
 from crayfish_mm.line.log import EventLog
 from crayfish_mm.line.modbus import ModbusOutput
 from crayfish_mm.line.mqtt import MqttOutput
 from crayfish_mm.line.state import LineState
 from crayfish_mm.line.web import WebOutput
+from crayfish_mm.runtime.frames import VideoFrame
 from crayfish_mm.runtime.sources import LiveSource
 from crayfish_mm.runtime.video import Fault
+from tests.inference.test_animals import result
 from tests.inference.test_results import disk_holding
 from tests.streams import picture, write_red_finder, write_video
 
@@ -42,10 +51,14 @@ def _line(tmp_path, monkeypatch):
     write_video(tmp_path / "belt.mp4", CROSSING * 2)
 
 
-@pytest.fixture
-def port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+@pytest.fixture
+def port():
+    return free_port()
 
 
 def program(name):
@@ -65,9 +78,13 @@ def listens(port):
 
 
 @contextmanager
-def broker(port):
-    """Yields the messages that a subscriber gets, as they come."""
-    with subprocess.Popen([program("mosquitto"), "-p", str(port)], stderr=subprocess.DEVNULL) as process:
+def broker(port, settings=""):
+    """Yields the messages that a subscriber gets, as they come. `settings` may add other listeners."""
+    Path("broker.conf").write_text(
+        f"user {getpass.getuser()}\nper_listener_settings true\n"
+        f"listener {port} 127.0.0.1\nallow_anonymous true\n{settings}"
+    )
+    with subprocess.Popen([program("mosquitto"), "-c", "broker.conf"], stderr=subprocess.DEVNULL) as process:
         client, messages, subscribed = Client(CallbackAPIVersion.VERSION2), [], []
         client.on_message = lambda _client, _data, message: messages.append(
             (message.topic, json.loads(message.payload))
@@ -115,6 +132,46 @@ def test_a_broker_that_comes_back_gets_no_stale_decision(port):
             wait_for(lambda: any(topic == "belt" for topic, _ in messages))
     assert [event["track"] for topic, event in messages if topic == "belt"] == [2]
     assert [values["track"] for kind, values in output.notices if kind == "undelivered"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("password", "trusted", "problem"),
+    [("right", True, None), ("wrong", True, "Not authorized"), ("right", False, "CERTIFICATE_VERIFY_FAILED")],
+)
+def test_tls_and_credentials_come_from_the_environment(port, monkeypatch, password, trusted, problem):
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=broker -addext"
+    subprocess.run([program("openssl"), *request.split(), "subjectAltName=IP:127.0.0.1"], capture_output=True)
+    subprocess.run([program("mosquitto_passwd"), "-c", "-b", "users", "line", "right"], check=True)
+    for name, value in dict(USERNAME="line", PASSWORD=password, CA="cert.pem" * trusted).items():
+        monkeypatch.setenv(f"CRAYFISH_MQTT_{name}", value)
+    secure = free_port()
+    settings = f"listener {secure} 127.0.0.1\ncertfile cert.pem\nkeyfile key.pem\npassword_file users\n"
+    with broker(port, settings) as messages, MqttOutput(f"mqtts://127.0.0.1:{secure}/belt") as output:
+        if problem:
+            assert problem in output.problem
+        else:
+            output(decision(1, 60))
+            wait_for(lambda: [event["track"] for topic, event in messages if topic == "belt"] == [1])
+
+
+def test_the_broker_announces_a_line_that_is_killed(port):
+    code = f"from crayfish_mm.line.mqtt import MqttOutput\nwith MqttOutput('mqtt://127.0.0.1:{port}/belt'): input()"
+    with broker(port) as messages, subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as process:
+        wait_for(lambda: messages)
+        process.kill()
+        wait_for(lambda: len(messages) == 2)
+    assert messages == [("belt/status", {"event": "online"}), ("belt/status", {"event": "offline"})]
+
+
+def test_doubtful_frames_are_kept_as_pre_labels_up_to_the_limit():
+    found = result(["shrimp"], (0, [30, 30, 60, 50]))
+    vars(found)["animals"] = [replace(found.animals[0], doubts=("partly hidden",))]
+    for track in range(1, 5):  # Each is a new start of the line.
+        with FrameKeeper(Path("kept"), most=2) as keeper:
+            pixels = np.full((found.height, found.width, 3), 40 * track, np.uint8)
+            keeper(TrackedFrame(VideoFrame(pixels, track, 0), 0j, found, [track]))
+    records = read_dataset(Path("kept")).records
+    assert [(record.model_made, len(record.instances)) for record in records] == [(True, 1)] * 2
 
 
 def test_a_plc_reads_fresh_decisions_and_cannot_write(port):
